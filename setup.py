@@ -1,0 +1,43 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="supgan",
+    version="0.1.0",
+    description="Train and run super-resolution GANs (SupGAN, PAM-SRGAN) through BasicSR",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.10,<3.13",  # BasicSR 1.4.2 does not build on 3.13
+    packages=[*find_packages(include=["supgan*"]), "supgan_options"],
+    package_dir={"supgan_options": "options"},
+    package_data={
+        "supgan": ["samples/*", "weights/*", "**/*.html", "**/*.css", "**/*.js"],
+        "supgan_options": ["**/*.yml"],
+    },
+    py_modules=["supgan_compat"],
+    install_requires=[
+        "basicsr==1.4.2",
+        "torch>=2.9,<2.15",
+        "torchvision",
+        "opencv-python",
+        "numpy",
+        "pyyaml",
+        "facexlib",
+        "lmdb",
+        "huggingface_hub",
+        "lpips",
+        "matplotlib",
+        "onnx",
+        "onnxruntime",
+        "pillow",
+        "pydantic>=2.7",
+        "safetensors",
+        "scipy",
+        "spandrel>=0.4.1",
+        "tqdm",
+    ],
+    extras_require={"dev": ["build", "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "types-PyYAML"]},
+    entry_points={"console_scripts": ["basicsr=supgan.basicsr_cli:main", "supgan=supgan.cli:main"]},
+)

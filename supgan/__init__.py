@@ -1,0 +1,17 @@
+"""What a person calls: the `basicsr` and `supgan` commands, and `Upscaler`."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .upscaler import Upscaler
+
+__all__ = ["Upscaler"]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `--help` does not wait for PyTorch.
+    if name == "Upscaler":
+        from .upscaler import Upscaler
+
+        return Upscaler
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

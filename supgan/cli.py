@@ -1,0 +1,46 @@
+"""The `supgan` command."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+
+COMMANDS = {
+    "init": "write the option files and sample photos into a folder",
+    "prepare": "cut photos into training sub-images, or make degraded validation pairs",
+    "preview": "draw the training pairs that an option file makes",
+    "upscale": "enlarge pictures",
+    "export": "convert a checkpoint to ONNX or safetensors",
+    "score": "score a folder of results",
+    "report": "make tables, curves and a comparison page from runs",
+    "faces": "detect, align and crop faces",
+}
+
+
+def exit_status(job: Callable[[], int | None]) -> int:
+    """Run `job`. A fault that the user can mend is printed without a traceback."""
+    try:
+        return job() or 0
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        from supgan_data.errors import UserError
+
+        if not isinstance(error, UserError | OSError):
+            raise
+        print(error, file=sys.stderr)
+        return 1
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(prog="supgan", description="Tools around SupGAN. To train, run `basicsr train`.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if argv and argv[0] == name:
+            module = import_module(f"supgan.commands.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    args = parser.parse_args(argv)
+    return exit_status(lambda: args.run(args))

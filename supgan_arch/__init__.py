@@ -1,0 +1,7 @@
+"""Networks: tensors in, tensors out. Importing this package registers them with BasicSR."""
+
+import supgan_compat  # noqa: F401
+
+from . import mfeb_arch, pam_srgan_arch, srgan_discriminator_arch
+
+__all__ = ["mfeb_arch", "pam_srgan_arch", "srgan_discriminator_arch"]
