@@ -1,0 +1,134 @@
+"""Running a generator on a picture of any size."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from supgan_data.errors import UserError
+
+from .tiling import tiles
+
+MARGIN = 40
+"""Input pixels that a tile sees beyond what is kept of it. Real-ESRGAN's weights leave seams with fewer than 32."""
+_SIDES = {"cpu": 384, "mps": 512, "cuda": 1024}
+_SMALLEST_CORE = 16
+
+
+def best_device(name: str | torch.device | None = None) -> torch.device:
+    """The device of that name, or else CUDA, Apple's MPS or the CPU."""
+    if name in (None, "auto"):
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise UserError(f"device {name}: this machine has no such device. Try cpu.") from error
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    signs = ("out of memory", "allocate memory", "not enough memory", "bad_alloc", "alloc_failed")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(s in str(error).lower() for s in signs)
+
+
+@dataclass
+class Tiler:
+    """Applies `forward`, which enlarges (1, C, H, W) by `scale`, tile by tile."""
+
+    forward: Callable[[Tensor], Tensor]
+    scale: int
+    side: int
+    """Of a tile with its margins. It shrinks, for good, when memory runs out."""
+    margin: int = MARGIN
+    multiple: int = 1
+
+    def run(self, image: Tensor, keep: Callable[[slice, slice, Tensor], None]) -> None:
+        """Call `keep(rows, columns, part)` for parts that cover the result; some twice, if memory runs out."""
+        height, width = image.shape[-2:]
+        while True:
+            plan = tiles(height, width, self.side, self.margin, self.multiple)
+            try:
+                for rows, columns in plan:
+                    part = self.forward(image[..., rows.seen, columns.seen])
+                    part = part[..., rows.in_tile(self.scale), columns.in_tile(self.scale)]
+                    keep(rows.in_result(self.scale), columns.in_result(self.scale), part)
+                return
+            except (RuntimeError, MemoryError) as error:
+                if not _is_out_of_memory(error):
+                    raise
+                side = min(self.side, round((plan[0][0].stop * plan[0][1].stop) ** 0.5))
+                smallest = 2 * self.margin + _SMALLEST_CORE
+                if side <= smallest:
+                    raise UserError("out of memory even with the smallest tiles. Free some, or use the CPU.") from None
+                self.side = max(smallest, side * 2 // 3)
+            if torch.cuda.is_initialized():
+                torch.cuda.empty_cache()  # here, where the error no longer holds the failed tile's tensors
+
+
+def tile_side(device: torch.device) -> int:
+    return _SIDES.get(device.type, _SIDES["mps"])
+
+
+def tile_multiple(net: nn.Module) -> int:
+    """What tile origins are multiples of. The default suits networks that fold their input by 2 or 4."""
+    return max(getattr(net, "tile_multiple", 4), window_size(net))
+
+
+def window_size(net: nn.Module) -> int:
+    size = getattr(net, "window_size", 1)
+    return size if isinstance(size, int) else 1
+
+
+def call_padded(net: Callable[[Tensor], Tensor], image: Tensor, scale: int, multiple: int) -> Tensor:
+    """`net(image)` for a network that only takes sizes which are multiples of `multiple`."""
+    height, width = image.shape[-2:]
+    right, bottom = -width % multiple, -height % multiple
+    if right or bottom:
+        image = F.pad(image, (0, right, 0, bottom), "reflect" if right < width and bottom < height else "replicate")
+    return net(image)[..., : height * scale, : width * scale]
+
+
+def size_multiple(net: nn.Module) -> int:
+    """What the input's sides must be multiples of: SwinIR's window, or the fold of BasicSR's ×2 and ×1 RRDBNet."""
+    if hasattr(net, "conv_first") and hasattr(net, "conv_up2") and getattr(net, "scale", 4) in (1, 2):
+        return 4 // getattr(net, "scale", 4)
+    return window_size(net)
+
+
+@torch.no_grad()
+def enlarge(net: nn.Module, image: Tensor, scale: int) -> Tensor:
+    """(1, C, H, W) in [0, 1] to float32 (1, C, scale·H, scale·W), unclamped, on the device that `image` is on.
+
+    `net` runs in evaluation mode, on its own device and in its own precision, and is left as it was.
+    """
+    weight = next(net.parameters(), image)
+    result = torch.empty((*image.shape[:2], image.shape[2] * scale, image.shape[3] * scale), device=image.device)
+
+    def forward(tile: Tensor) -> Tensor:
+        tile = tile.to(weight.device, weight.dtype, memory_format=torch.channels_last, copy=True)
+        return call_padded(net, tile, scale, size_multiple(net))
+
+    def keep(rows: slice, columns: slice, part: Tensor) -> None:
+        result[..., rows, columns] = part
+
+    modes = [(module, module.training) for module in net.modules()]
+    net.eval()
+    try:
+        # Pictures come in many sizes, and BasicSR has cuDNN time every algorithm for each new one.
+        with torch.autocast(weight.device.type, enabled=False), _no_cudnn_benchmark():
+            Tiler(forward, scale, tile_side(weight.device), multiple=tile_multiple(net)).run(image, keep)
+    finally:
+        for module, training in modes:
+            module.training = training
+    return result
+
+
+@contextmanager
+def _no_cudnn_benchmark() -> Iterator[None]:
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
