@@ -1,0 +1,117 @@
+"""Validation and test sets that are plain folders of pictures."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from basicsr.utils.registry import DATASET_REGISTRY
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from .bicubic import reduce_bicubic
+from .errors import UserError
+from .files import find_images
+from .images import read_rgb
+from .options import DatasetOptions, UserPath
+from .pairing import pair_files, unique_names
+
+
+def list_pictures(root: str | Path) -> list[str]:
+    files = find_images(root)
+    if not files:
+        raise UserError(f"{root}: holds no pictures.")
+    return files
+
+
+def read_picture(path: str | Path) -> Tensor:
+    """RGB bytes, (3, H, W)."""
+    return torch.from_numpy(read_rgb(path)).permute(2, 0, 1)
+
+
+class ImageFolderOptions(DatasetOptions):
+    dataroot_lq: UserPath | None = None
+    """The folder of inputs. Without it, they are `dataroot_gt` reduced by bicubic."""
+    dataroot_gt: UserPath | None = None
+    """The folder of ground truths, with the same names as the inputs. Without it, only NIQE and PPL apply."""
+
+    def problems(self) -> list[tuple[str, str]]:
+        roots = {"dataroot_lq": self.dataroot_lq, "dataroot_gt": self.dataroot_gt}
+        if not any(roots.values()):
+            return [("dataroot_lq", "a set needs dataroot_lq, dataroot_gt or both.")]
+        if self.phase == "train":
+            return [("type", "ImageFolderDataset is for validation and tests. Train on a FourPatchDataset.")]
+        found = [(key, problem) for key, root in roots.items() if root and (problem := _folder_problem(root))]
+        if found or not (self.dataroot_lq and self.dataroot_gt):
+            return found
+        inputs, truths = find_images(self.dataroot_lq), find_images(self.dataroot_gt)
+        if pair_files(inputs, truths):
+            return []
+        return [("dataroot_gt", f"no name agrees with one in dataroot_lq: compare {truths[0]} with {inputs[0]}.")]
+
+
+def _folder_problem(root: str) -> str | None:
+    try:
+        files = list_pictures(root)
+    except UserError as error:
+        return str(error)
+    for file in files:
+        try:
+            read_picture(os.path.join(root, file))
+        except UserError as error:
+            problem = f"no picture can be read. {error}"
+        else:
+            return None
+    return problem
+
+
+@DATASET_REGISTRY.register()
+class ImageFolderDataset(Dataset):
+    """Whole pictures: `lq`, `lq_path` and, where there is a ground truth, `gt` and `gt_path`. RGB in [0, 1].
+
+    A damaged file raises `UserError` when it is asked for, which `score_dataset` reports before it goes on.
+    """
+
+    Options = ImageFolderOptions
+
+    def __init__(self, opt: dict[str, Any]) -> None:
+        self.opt = opt
+        self.scale: int = opt.get("scale", 4)
+        self.lq_root: str | None = opt.get("dataroot_lq")
+        self.gt_root: str | None = opt.get("dataroot_gt")
+        root = self.lq_root or self.gt_root
+        if not root:
+            raise UserError(f"{opt.get('name', 'ImageFolderDataset')}: needs dataroot_lq, dataroot_gt or both.")
+        self.root = root
+        self.files = list_pictures(root)
+        self.names = unique_names(self.files)
+        self.truths = pair_files(self.files, find_images(self.gt_root)) if self.lq_root and self.gt_root else {}
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        file = self.files[index]
+        path = os.path.join(self.root, file)
+        picture = read_picture(path)
+        if not self.lq_root:
+            height, width = (side - side % self.scale for side in picture.shape[1:])
+            if not height or not width:
+                raise UserError(f"{path}: too small to reduce by {self.scale}.")
+            gt = picture[:, :height, :width].float()
+            lq = reduce_bicubic(gt, self.scale).clamp(0, 255).round()
+            return {"lq": lq / 255, "gt": gt / 255, "lq_path": path, "gt_path": path}
+        if not self.gt_root:
+            return {"lq": picture / 255, "lq_path": path}
+        if file not in self.truths:
+            raise UserError(f"{path}: has no ground truth of that name in {self.gt_root}.")
+        gt_path = os.path.join(self.gt_root, self.truths[file])
+        gt = fit_reference(read_picture(gt_path), [side * self.scale for side in picture.shape[1:]], self.scale)
+        return {"lq": picture / 255, "gt": gt / 255, "lq_path": path, "gt_path": gt_path}
+
+
+def fit_reference(reference: Tensor, size: Sequence[int], scale: int) -> Tensor:
+    """Cut off the last rows and columns that a reduction by `scale` lost. Any other size is left as it is."""
+    fits = all(0 <= own - wanted < scale for own, wanted in zip(reference.shape[1:], size, strict=True))
+    return reference[:, : size[0], : size[1]] if fits else reference

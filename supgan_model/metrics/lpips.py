@@ -1,0 +1,126 @@
+"""LPIPS (Zhang et al. 2018) on VGG16, and the perceptual path length that is built on it."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from importlib.util import find_spec
+from itertools import product
+from pathlib import Path
+
+import torch
+from basicsr.utils.registry import METRIC_REGISTRY
+from torch import Tensor, nn
+from torch.linalg import vector_norm
+
+from supgan_data.errors import UserError
+from supgan_data.options import Count, Positive, Size
+
+from ..inference import enlarge
+from ..weights import load_vgg, read_weights
+from .pixels import InputOrder, Picture, Unscorable, as_pair
+
+_LAYERS = ("relu1_2", "relu2_2", "relu3_3", "relu4_3", "relu5_3")
+_STRIDE = 16
+_MARGIN = 96  # the deepest layer sees 90 px beyond its own cell, so tiles with this margin are exact
+
+
+class PerceptualDistance(nn.Module):
+    """LPIPS between two pictures (3, H, W) in [0, 1]. Memory is bounded by working in tiles."""
+
+    def __init__(self, weights: str | None) -> None:
+        super().__init__()
+        package = find_spec("lpips")
+        if package is None or package.origin is None:
+            raise UserError("LPIPS takes its channel weights from the lpips package. Run: pip install lpips")
+        linear = read_weights(Path(package.origin).with_name("weights") / "v0.1" / "vgg.pth").state
+        self.vgg = load_vgg("vgg16", _LAYERS, weights)
+        self.gains = nn.ParameterList(linear[f"lin{index}.model.1.weight"].flatten() for index in range(len(_LAYERS)))
+
+    @torch.no_grad()
+    def forward(self, image: Tensor, reference: Tensor, tile: int | None = None) -> float:
+        if tile is None:
+            roomy = image.is_cuda and torch.cuda.get_device_properties(image.device).total_memory > 2**34
+            tile = 2048 if roomy else 1024
+        height, width = image.shape[1:]
+        total = torch.zeros((), device=image.device)
+        for (rows, own_rows), (columns, own_columns) in product(_spans(height, tile), _spans(width, tile)):
+            features = (
+                self.vgg(one[None, :, rows, columns].contiguous(memory_format=torch.channels_last))
+                for one in (image, reference)
+            )
+            for level, (gains, *pair) in enumerate(zip(self.gains, *features, strict=True)):
+                own = tuple(slice(span.start >> level, span.stop >> level) for span in (own_rows, own_columns))
+                x, y = (feature[0].permute(1, 2, 0)[own] for feature in pair)
+                x, y = (one.div_(vector_norm(one, dim=2, keepdim=True) + 1e-10) for one in (x, y))
+                total += x.sub_(y).square_().sum((0, 1)).mul_(gains).sum() / ((height >> level) * (width >> level))
+        return total.item()
+
+
+def _spans(size: int, tile: int) -> Iterator[tuple[slice, slice]]:
+    """Along one side: what each tile reads, and the part of that which it counts."""
+    step = math.ceil(size / math.ceil(size / tile) / _STRIDE) * _STRIDE
+    for start in range(0, size, step):
+        first = max(start - _MARGIN, 0)
+        yield slice(first, start + step + _MARGIN), slice(start - first, start - first + step)
+
+
+@lru_cache(maxsize=2)
+def perceptual_distance(weights: str | None, device: torch.device) -> PerceptualDistance:
+    with torch.random.fork_rng(devices=[]):  # validation must not move a training run's random numbers
+        return PerceptualDistance(weights).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+@contextmanager
+def arithmetic(*, tf32: bool) -> Iterator[None]:
+    """Float32 layers with no cuDNN tuning, which would start again at each new size of picture."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    before = cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32
+    cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = False, tf32, False
+    try:
+        yield
+    finally:
+        cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = before
+
+
+@METRIC_REGISTRY.register()
+def supgan_lpips(
+    img: Picture,
+    img2: Picture | None = None,
+    *,
+    crop_border: Count = 0,
+    input_order: InputOrder = "HWC",
+    weights: str | None = None,
+) -> float:
+    """Learned perceptual distance. Lower is better. `weights` is a VGG16: a file, or a name on the hub."""
+    pair = as_pair(img, img2, input_order, crop_border, least=_STRIDE)
+    with arithmetic(tf32=True):
+        return perceptual_distance(weights, pair[0].device)(*(one.expand(3, -1, -1) / 255 for one in pair))
+
+
+@METRIC_REGISTRY.register()
+def supgan_ppl(
+    net: nn.Module,
+    scale: int,
+    lq: Tensor,
+    lq2: Tensor,
+    t: float,
+    *,
+    epsilon: Positive = 1e-4,
+    size: Size = 64,
+    weights: str | None = None,
+) -> float:
+    """One term of PAM-SRGAN's Eq. 15: d(G(lerp(z1, z2, t)), G(lerp(z1, z2, t + ε))) / ε². Lower is smoother.
+
+    z1 and z2 are the middles, of up to `size` px a side, of two inputs (3, H, W) in [0, 1], and d is LPIPS.
+    """
+    height, width = (min(size, *sides) for sides in zip(lq.shape[1:], lq2.shape[1:], strict=True))
+    z1, z2 = (
+        z.narrow(1, (z.shape[1] - height) // 2, height).narrow(2, (z.shape[2] - width) // 2, width) for z in (lq, lq2)
+    )
+    # The two outputs differ by a fraction of a level: nothing may round them, TF32 included.
+    with arithmetic(tf32=False):
+        first, second = (enlarge(net, torch.lerp(z1, z2, at)[None], scale)[0] for at in (t, t + epsilon))
+        if min(first.shape[1:]) < _STRIDE:
+            raise Unscorable(f"gives an output of under {_STRIDE} px a side")
+        return perceptual_distance(weights, first.device)(first, second) / epsilon**2

@@ -1,0 +1,128 @@
+"""LPIPS, FID and perceptual path length, against libraries and closed forms. Random weights serve for all."""
+
+import supgan_compat  # noqa: F401
+
+import numpy as np
+import pytest
+import scipy.linalg
+import torch
+from basicsr.archs import inception
+from safetensors.torch import save_file
+from skimage import data
+from torch import nn
+
+from supgan_arch.vgg_arch import VGGFeatures
+from supgan_model.metrics import METRICS, Unscorable
+from supgan_model.metrics.fid import InceptionFeatures, describe_weights, frechet_distance
+from supgan_model.metrics.lpips import perceptual_distance
+
+CPU = torch.device("cpu")
+
+
+def crop(top, height, width):
+    return torch.from_numpy(data.astronaut()[top:, 100:][:height, :width].copy()).permute(2, 0, 1) / 255
+
+
+def lively(network):
+    """Random weights under which a deep network's signal neither dies nor explodes."""
+    generator = torch.Generator().manual_seed(0)
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d):
+            nn.init.kaiming_normal_(module.weight, generator=generator)
+    return network
+
+
+@pytest.fixture(scope="module")
+def vgg(tmp_path_factory):
+    path = tmp_path_factory.mktemp("weights") / "vgg16.safetensors"
+    save_file(lively(VGGFeatures("vgg16", ["relu5_3"])).state_dict(), path)
+    return str(path)
+
+
+@pytest.fixture(scope="module")
+def library_lpips(vgg):
+    import lpips
+    import torchvision
+
+    trunk = VGGFeatures("vgg16", ["relu5_3"])
+    trunk.load_state_dict(perceptual_distance(vgg, CPU).vgg.state_dict())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torchvision.models, "vgg16", lambda **_: trunk)
+        model = lpips.LPIPS(net="vgg", verbose=False)
+    return lambda x, y: model.to(x.dtype)(x[None], y[None], normalize=True).item()
+
+
+def test_lpips_is_the_librarys(vgg, library_lpips):
+    x, y = crop(0, 70, 53), crop(3, 70, 53)
+    assert METRICS["lpips"](x, y, weights=vgg) == pytest.approx(library_lpips(x, y), rel=1e-4)
+    bgr = [(one * 255).round().byte().flip(0).permute(1, 2, 0).numpy() for one in (x, y)]
+    assert METRICS["lpips"](*bgr, weights=vgg) == pytest.approx(library_lpips(x, y), rel=1e-4)
+
+
+@pytest.mark.parametrize("size", [(387, 20), (20, 387)])
+def test_lpips_in_tiles_is_lpips_of_the_whole(vgg, size):
+    distance, x, y = perceptual_distance(vgg, CPU), crop(0, *size), crop(5, *size)
+    assert distance(x, y, tile=100) == pytest.approx(distance(x, y), rel=1e-5)
+
+
+def test_loading_weights_draws_no_random_numbers(vgg):
+    perceptual_distance.cache_clear()
+    before = torch.get_rng_state()
+    perceptual_distance(vgg, CPU)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_path_length_is_equation_15_in_float64(vgg, library_lpips):
+    net = lively(nn.Sequential(nn.Conv2d(3, 12, 3, padding=1), nn.BatchNorm2d(12), nn.Sigmoid(), nn.PixelShuffle(2)))
+    z1, z2 = crop(50, 20, 16), crop(200, 16, 24)
+    ours = METRICS["ppl"](net, 2, z1, z2, 0.3, weights=vgg)
+    assert net.training
+    assert net[1].num_batches_tracked == 0
+    z1, z2 = z1[:, 2:18].double(), z2[:, :, 4:20].double()
+    outputs = (net.double().eval()((z1 + t * (z2 - z1))[None])[0] for t in (0.3, 0.3001))
+    assert ours == pytest.approx(library_lpips(*outputs) / 1e-8, rel=0.02)
+
+
+def test_frechet_distance_of_a_shift_and_a_stretch():
+    x = torch.randn(6, 40, dtype=torch.float64, generator=torch.Generator().manual_seed(0))  # fewer rows than features
+    x -= x.mean(0)
+    assert frechet_distance(x, x) == pytest.approx(0, abs=1e-10)
+    assert frechet_distance(x, 3 * x + 0.5) == pytest.approx(40 * 0.5**2 + (3 - 1) ** 2 * x.var(0).sum().item())
+    with pytest.raises(Unscorable, match="two or more"):
+        frechet_distance(x, x[:1])
+
+
+def test_frechet_distance_is_equation_14_with_a_matrix_root():
+    rng = np.random.default_rng(0)
+    a, b = (rng.normal(size=(count, 12)) @ rng.normal(size=(12, 12)) for count in (50, 70))
+    cov_a, cov_b = np.cov(a.T), np.cov(b.T)
+    direct = ((a.mean(0) - b.mean(0)) ** 2).sum() + np.trace(cov_a + cov_b - 2 * scipy.linalg.sqrtm(cov_a @ cov_b).real)
+    assert frechet_distance(torch.from_numpy(a), torch.from_numpy(b)) == pytest.approx(direct)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_standard_fid_weights_get_the_standard_network(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(inception, "load_url", lambda *_, **__: {})
+        patch.setattr(nn.Module, "load_state_dict", lambda *_: None)
+        graph = lively(inception.fid_inception_v3())
+    monkeypatch.setattr(inception, "fid_inception_v3", lambda: graph)
+    path = str(tmp_path / "pt_inception.pth")
+    torch.save({key: value for key, value in graph.state_dict().items() if value.ndim}, path)
+    features, picture = InceptionFeatures(path), crop(0, 90, 120)
+    features.add(picture)
+    with torch.no_grad():
+        expected = inception.InceptionV3([3]).eval()(picture[None])[0].flatten(1)
+    assert expected.std() > 1e-3
+    assert torch.allclose(features.all(), expected, rtol=1e-3, atol=1e-4 * expected.max().item())
+    assert describe_weights(path, CPU) == f"Inception weights {path} (standard FID weights)"
+
+
+def test_default_weights_rank_blur_by_its_strength(assets):
+    from torchvision.transforms.functional import gaussian_blur
+
+    sharp = [crop(top, 96, 96) for top in range(0, 400, 100)]
+    slight, strong = ([gaussian_blur(one, 11, sigma) for one in sharp] for sigma in (0.6, 3.0))
+    assert 0 < METRICS["fid"](slight, sharp) < METRICS["fid"](strong, sharp)
+    assert 0 < METRICS["lpips"](slight[1], sharp[1]) < METRICS["lpips"](strong[1], sharp[1]) < 1
+    assert "timm/inception_v3.tv_in1k (not comparable" in describe_weights(None, CPU)
