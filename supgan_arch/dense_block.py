@@ -33,3 +33,21 @@ class RRDB(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.add(x, self.rdb3(self.rdb2(self.rdb1(x))), alpha=RESIDUAL_GAIN)
+
+
+class Trunk(nn.ModuleList):
+    """A chain of RRDBs. With `fused` set, 16-bit CUDA inputs take the kernels of `dense_kernels`."""
+
+    def __init__(self, num_feat: int, num_grow_ch: int, num_block: int) -> None:
+        super().__init__(RRDB(num_feat, num_grow_ch) for _ in range(num_block))
+        self.fusable = num_block > 0 and num_feat % 32 == 0 and num_grow_ch % 32 == 0
+        self.fused = False
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.fused and self.fusable and x.is_cuda and x.element_size() == 2:
+            from .dense_kernels import fused_trunk
+
+            return fused_trunk(x, [list(dense.children()) for block in self for dense in block.children()])
+        for block in self:
+            x = block(x)
+        return x

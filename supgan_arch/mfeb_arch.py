@@ -8,7 +8,8 @@ from basicsr.utils.registry import ARCH_REGISTRY
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .dense_block import RRDB, SLOPE
+from .dense_block import SLOPE, Trunk
+from .precision import without_autocast
 
 # (kernel size, channels) of each convolution in the five pathways.
 PATHWAYS = (
@@ -43,9 +44,7 @@ def _pad_to_multiple(x: Tensor, multiple: int) -> Tensor:
 
 def _in_float32(conv: nn.Conv2d, x: Tensor) -> Tensor:
     """The layer that makes pixels: bfloat16 has too few digits for 256 levels, so it is kept out of autocast."""
-    if x.is_meta:
-        return conv(x)
-    with torch.autocast(x.device.type, enabled=False):
+    with without_autocast(x):
         return conv(x.to(conv.weight.dtype))
 
 
@@ -124,7 +123,7 @@ class MFEBGenerator(nn.Module):
         channels = num_in_ch * self.fold**2
         self.stem = _conv(channels, num_feat)
         self.mfeb = MFEB(channels, num_feat)
-        self.trunk = nn.Sequential(*(RRDB(num_feat, num_grow_ch) for _ in range(num_block)))
+        self.trunk = Trunk(num_feat, num_grow_ch, num_block)
         self.trunk_out = _conv(num_feat, num_feat)
         self.head = LightHead(num_feat, num_out_ch, scale) if upsampler == "light" else ESRGANHead(num_feat, num_out_ch)
 

@@ -1,9 +1,10 @@
 """The parts of the option schema that every dataset shares. A dataset class names its own as `Options`."""
 
 import os
+from importlib.resources import files
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 
 def _not_a_switch(value: Any) -> Any:
@@ -19,6 +20,8 @@ def _ordered(pair: tuple[float, float]) -> tuple[float, float]:
 
 
 def _user_path(path: str) -> str:
+    if path.startswith("bundled:"):  # the photos and weights that are installed with the package
+        return str(files("supgan") / path.removeprefix("bundled:"))
     return os.path.expanduser(path if os.path.exists(path) else path.replace("\\", "/"))
 
 
@@ -44,6 +47,13 @@ class Block(BaseModel):
         protected_namespaces=(),
         defer_build=True,
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tilde_means_unset(cls, block: Any) -> Any:
+        if not isinstance(block, dict):
+            return block
+        return {key: value for key, value in block.items() if value is not None or key not in cls.model_fields}
 
 
 class Backend(Block):

@@ -1,0 +1,99 @@
+"""`BHFTMModel`: trains, validates and tests any super-resolution generator."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from basicsr.utils.registry import MODEL_REGISTRY
+
+from supgan_data.errors import UserError
+from supgan_data.pairs import PairMaker
+
+from . import metrics, ranks
+from .generators import load_generator
+from .objective import Objective
+from .resumable_model import ResumableModel
+from .schema import BHFTMOptions, Validation
+from .scoring import SetScores, score_dataset
+
+
+@MODEL_REGISTRY.register()
+class BHFTMModel(ResumableModel):
+    Options = BHFTMOptions
+
+    def __init__(self, opt: dict[str, Any]) -> None:
+        super().__init__(opt)
+        options = self.options
+        self.val: Validation = options.val or Validation()
+        if not self.is_train:
+            self.net_g = self._network_to_test()
+            return
+        self.net_g = self.add_network("g")
+        self.net_d = self.add_network("d") if options.train.gan_opt else None
+        self.objective = Objective(options, self.net_g, self.net_d)
+        self.objective.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        perceptual = self.objective.perceptual
+        self.prepare_training(self.objective, *([perceptual] if perceptual else []))
+        self.pairs = PairMaker(options, options.queue_size, self.device, options.manual_seed, ranks.rank())
+        self._validated: dict[str, int] = {}
+
+    def _network_to_test(self) -> torch.nn.Module:
+        path = self.options.path.pretrain_network_g
+        network = self.add_network("g") if self.options.network_g else None
+        if path is None and (network is None or list(network.parameters())):
+            raise UserError("path:pretrain_network_g is not set. A test needs trained weights.")
+        if network is not None:
+            return network
+        generator = load_generator(path)
+        if generator.scale != self.options.scale:
+            raise UserError(f"{path} enlarges ×{generator.scale}, but scale is {self.options.scale}.")
+        return generator.to(self.device)
+
+    def feed_data(self, data: dict[str, Any]) -> None:
+        self.note_skipped(data)
+        self.batch = self.pairs(data, self.step + 1)
+
+    def updates(self, label: str) -> bool:
+        recipe = self.options.train
+        waits = self.net_d is not None and (self.step % recipe.net_d_iters or self.step <= recipe.net_d_init_iters)
+        return label == "d" or not waits
+
+    def rank_state(self) -> dict[str, Any]:
+        return {"pool": self.pairs.pool.held}
+
+    def load_rank_state(self, state: dict[str, Any]) -> None:
+        pool = self.pairs.pool
+        pool.held = {key: held[: pool.size].to(self.device) for key, held in state.get("pool", {}).items()}
+
+    def validation(self, dataloader: Any, current_iter: int | str, tb_logger: Any, save_img: bool = False) -> None:
+        """Score the EMA generator on one set. All ranks call this, and share the pictures."""
+        name = dataloader.dataset.opt["name"]
+        if self.is_train:
+            if self._validated.get(name) == self.step:  # BasicSR validates again after the last step
+                return
+            self._validated[name] = self.step
+        suffix = self.step if self.is_train else self.val.suffix
+        folder = Path(self.opt["path"]["visualization"], name)
+        blocks = {metric: block for metric, block in self.val.metrics.items() if block}
+        with torch.compiler.set_stance("force_eager"):
+            scores = score_dataset(
+                self.net_g if self.ema is None else self.ema,
+                dataloader.dataset,
+                scale=self.options.scale,
+                device=self.device,
+                metrics=blocks,
+                image_path=(lambda stem: folder / f"{stem}{f'_{suffix}' if suffix else ''}.png") if save_img else None,
+            )
+        self.log.info(scores.summary())
+        if not self.is_train:
+            ranks.on_first(lambda: scores.write(Path(self.opt["path"]["results_root"])))
+            return
+        self._record(name, scores, tb_logger)
+        first = next(iter(blocks), None)
+        if name == next(iter(self._validated)) and first in scores.means:
+            self.keep_if_best(f"{first} on {name}", scores.means[first], metrics.lower_is_better(blocks[first]))
+
+    def _record(self, name: str, scores: SetScores, tb_logger: Any) -> None:
+        ranks.on_first(lambda: self.stats.append({"iter": self.step, "dataset": name} | scores.means))
+        for metric, value in scores.means.items() if tb_logger else ():
+            tb_logger.add_scalar(f"metrics/{name}/{metric}", value, self.step)

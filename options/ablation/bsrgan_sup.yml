@@ -1,0 +1,4 @@
+base: bsrgan_bhftm.yml
+name: bsrgan_sup
+
+four_patch: true

@@ -1,0 +1,4 @@
+base: supgan_origin.yml
+name: supgan_four_patch
+
+four_patch: true

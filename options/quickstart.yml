@@ -1,0 +1,47 @@
+# A short run on the bundled photos, with no download: four-patch degradation, BHFTM and a discriminator.
+name: quickstart
+model_type: BHFTMModel
+scale: 4
+num_gpu: auto
+manual_seed: 0
+
+four_patch: true
+queue_size: 32
+l1_gt_usm: true
+
+datasets:
+  train:
+    name: samples
+    type: FourPatchDataset
+    dataroot_gt: bundled:samples  # or a folder of your own
+    gt_size: 96
+    batch_size_per_gpu: 4
+    num_worker_per_gpu: 1
+    cache_mb: 64
+
+network_g:
+  type: MFEBGenerator
+  num_block: 2
+  upsampler: light
+
+network_d:
+  type: UNetDiscriminatorSN
+  num_in_ch: 3
+  num_feat: 16
+
+path:
+  pretrain_network_g: ~
+
+train:
+  total_iter: 100
+  ema_decay: 0.999
+  optim_g: {type: Adam, lr: 1.0e-5, betas: [0.9, 0.99]}
+  optim_d: {type: Adam, lr: 2.0e-4, betas: [0.9, 0.99]}
+  pixel_opt: {type: L1Loss, loss_weight: 1.0}
+  bhftm_opt: {threshold: 0.2, gain: 10}
+  gan_opt: {type: GANLoss, gan_type: vanilla, relativistic: true, loss_weight: 0.1}
+
+logger:
+  print_freq: 10
+  save_checkpoint_freq: 50
+  use_tb_logger: true

@@ -1,0 +1,33 @@
+"""The `basicsr` command, which BasicSR itself does not install."""
+
+import argparse
+from collections.abc import Sequence
+
+# At the top, since data workers that are spawned import this module and nothing else of ours.
+import supgan_compat  # noqa: F401
+
+from .cli import exit_status
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="basicsr", description="Run BasicSR's pipelines, with SupGAN registered.")
+    parser.add_argument("command", choices=("train", "test"))
+    parser.add_argument("-opt", "--opt", required=True, metavar="FILE", help="the option file")
+    parser.add_argument("--auto_resume", action="store_true", help="go on from the newest checkpoint, if there is one")
+    parser.add_argument(
+        "--force_yml", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="such as train:total_iter=1000"
+    )
+    parser.add_argument(
+        "--launcher", choices=("none", "pytorch", "slurm"), default="none", help="torchrun is recognised without this"
+    )
+    parser.add_argument("--debug", action="store_true", help="log every step, and save and validate every 8")
+    parser.add_argument("--local_rank", "--local-rank", help=argparse.SUPPRESS)
+    args = parser.parse_args(argv)
+
+    from .launcher import launch
+
+    return exit_status(lambda: launch(args))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

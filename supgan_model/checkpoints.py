@@ -1,0 +1,94 @@
+"""A run's checkpoints on disk.
+
+A checkpoint is `models/net_<label>_<step>.pth` for each network, and `training_states/<step>.state`. The state is
+written last and deleted first, so it exists only while the whole checkpoint does.
+"""
+
+import io
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from supgan_data.errors import UserError
+from supgan_data.files import PARTIAL_PREFIX, atomic_path
+
+from .weights import FORMAT_VERSION, read_file
+
+
+def on_cpu(content: Any) -> Any:
+    return tree_map_only(torch.Tensor, lambda tensor: tensor.detach().cpu(), content)
+
+
+def write_file(path: Path, content: dict[str, Any]) -> None:
+    # PyTorch's own writer turns a full disk into an error that does not say so.
+    data = io.BytesIO()
+    torch.save(on_cpu(content) | {"format_version": FORMAT_VERSION}, data)
+    with atomic_path(path, durable=True) as partial:
+        partial.write_bytes(data.getbuffer())
+
+
+class Checkpoints:
+    def __init__(self, run: str | Path) -> None:
+        self.models, self.states = Path(run, "models"), Path(run, "training_states")
+
+    def network_path(self, label: str, tag: int | str) -> Path:
+        return self.models / f"net_{label}_{tag}.pth"
+
+    def steps(self) -> list[int]:
+        """Of the saved states, the newest first."""
+        return sorted((int(path.stem) for path in self.states.glob("*.state") if path.stem.isdecimal()), reverse=True)
+
+    def state_paths(self) -> Iterator[Path]:
+        return (self.states / f"{step}.state" for step in self.steps())
+
+    def save(self, step: int, networks: dict[str, dict[str, Any]], state: dict[str, Any]) -> None:
+        for label, content in networks.items():
+            write_file(self.network_path(label, step), content)
+        write_file(self.states / f"{step}.state", state | {"labels": list(networks)})
+
+    def prune(self, keep: int) -> None:
+        for old in self.steps()[keep:]:
+            (self.states / f"{old}.state").unlink()
+            for path in self.models.glob(f"net_*_{old}.pth"):
+                path.unlink()
+
+    def rewind(self, step: int) -> None:
+        """Make ready to go on from `step`. Later checkpoints move to a folder of their own, to be neither
+        overwritten nor resumed by mistake."""
+        for folder in (self.models, self.states):
+            for path in folder.glob(f"{PARTIAL_PREFIX}*"):
+                path.unlink()
+        aside = self.models.with_name(f"superseded_{time.strftime('%Y%m%d_%H%M%S')}")
+        for later in (saved for saved in self.steps() if saved > step):
+            for path in (self.states / f"{later}.state", *self.models.glob(f"net_*_{later}.pth")):
+                os.renames(path, aside / path.parent.name / path.name)
+
+
+def load_checkpoint(state_path: str | Path) -> dict[str, Any]:
+    """A state, with the contents of its networks' files under `networks`."""
+    state = read_file(state_path)
+    if "labels" not in state:
+        raise UserError(
+            f"{state_path}: is not a state of this model. To go on from its weights, start a run with another "
+            "name and set path:pretrain_network_g."
+        )
+    run = Checkpoints(Path(state_path).absolute().parent.parent)
+    return state | {"networks": {label: read_file(run.network_path(label, state["iter"])) for label in state["labels"]}}
+
+
+def load_newest(run: str | Path) -> tuple[dict[str, Any] | None, list[str]]:
+    """The newest checkpoint that can be read, if there are any, and why newer ones were passed over."""
+    reasons = []
+    for path in Checkpoints(run).state_paths():
+        try:
+            return load_checkpoint(path), reasons
+        except UserError as error:
+            reasons.append(str(error))
+    if reasons:
+        raise UserError("\n".join([f"{run}: none of its checkpoints can be resumed. Nothing was changed.", *reasons]))
+    return None, []

@@ -1,0 +1,87 @@
+"""The training step of every super-resolution recipe: Algorithm 1 and Eq. 2."""
+
+import torch
+from basicsr.losses.gan_loss import GANLoss
+from torch import Tensor, nn
+
+from supgan_data.operators import unsharp_mask
+from supgan_data.pairs import Pairs
+
+from .gradients import Losses
+from .losses import (
+    PerceptualLoss,
+    discriminator_losses,
+    feature_matching_loss,
+    generator_loss,
+    pixel_loss,
+    pixel_weight,
+)
+from .schema import BHFTM, BHFTMOptions
+
+
+class Objective(nn.Module):
+    """Pairs to each network's loss, and the values to log.
+
+    The discriminator's weights change only after both losses are known, so its two passes serve both.
+    """
+
+    def __init__(self, options: BHFTMOptions, net_g: nn.Module, net_d: nn.Module | None) -> None:
+        super().__init__()
+        assert options.train is not None
+        self.recipe = recipe = options.train
+        self.net_g, self.net_d = net_g, net_d
+        self.perceptual = PerceptualLoss(recipe.perceptual_opt) if recipe.perceptual_opt else None
+        if gan := recipe.gan_opt:
+            self.criterion = GANLoss(gan.gan_type, gan.real_label_val, gan.fake_label_val)
+        l1_gt_usm = bool(options.gt_usm) if options.l1_gt_usm is None else options.l1_gt_usm
+        self.sharpened = (l1_gt_usm, options.percep_gt_usm, options.gan_gt_usm)
+
+    def forward(self, pairs: Pairs) -> tuple[Losses, Losses]:
+        recipe, edge_share = self.recipe, pairs["edge_share"]
+        lq, (pixel_gt, perceptual_gt, real_gt) = _as_floats(pairs["lq"]), self._targets(pairs["gt"])
+        output = self.net_g(lq)
+        terms, losses = {}, {}
+        log = {"edge_rich": (edge_share > (recipe.bhftm_opt or BHFTM()).threshold).float().mean()}
+
+        if recipe.pixel_opt:
+            alpha = recipe.pixel_opt.loss_weight * self._alpha(edge_share)
+            terms["l_g_pix"] = (alpha * pixel_loss(output, pixel_gt, recipe.pixel_opt.type)).mean()
+            log["alpha"] = alpha.mean()
+        if self.perceptual:
+            terms["l_g_percep"] = self.perceptual(output, perceptual_gt)
+        if gan := recipe.gan_opt:
+            (real, real_features), (fake, fake_features) = self._judge(real_gt), self._judge(output)
+            terms["l_g_gan"] = gan.loss_weight * generator_loss(self.criterion, real, fake, gan.relativistic)
+            if matching := recipe.feature_matching_opt:
+                terms["l_g_fm"] = matching.loss_weight * feature_matching_loss(real_features, fake_features)
+            log["l_d_real"], log["l_d_fake"] = discriminator_losses(self.criterion, real, fake, gan.relativistic)
+            log["out_d_real"], log["out_d_fake"] = real.mean(), fake.mean()
+            losses["d"] = log["l_d_real"] + log["l_d_fake"]
+
+        losses["g"] = torch.stack(list(terms.values())).sum()
+        return losses, {"l_g_total": losses["g"]} | terms | log
+
+    def _alpha(self, edge_share: Tensor) -> Tensor:
+        if (bhftm := self.recipe.bhftm_opt) is None:
+            return torch.ones_like(edge_share)
+        # At α = 0, only a perceptual loss ties the output to the ground truth.
+        floor = float(self.perceptual is None) if bhftm.floor is None else bhftm.floor
+        return pixel_weight(edge_share, bhftm.threshold, bhftm.gain, floor)
+
+    def _targets(self, levels: Tensor) -> list[Tensor]:
+        plain = _as_floats(levels)
+        sharp = plain
+        if any(self.sharpened):
+            sharp = unsharp_mask(levels / 255).contiguous(memory_format=torch.channels_last)
+        return [sharp if sharpened else plain for sharpened in self.sharpened]
+
+    def _judge(self, pictures: Tensor) -> tuple[Tensor, list[Tensor]]:
+        assert self.net_d is not None
+        if self.recipe.feature_matching_opt:
+            logits, features = self.net_d(pictures, return_features=True)
+            return logits.float(), features
+        return self.net_d(pictures).float(), []
+
+
+def _as_floats(levels: Tensor) -> Tensor:
+    return levels.contiguous(memory_format=torch.channels_last) / 255
