@@ -87,7 +87,7 @@ def _read_common(data: bytes, first_only: bool, check: SizeCheck) -> Picture:
     if count == 1 and (pixels := _opencv_pixels(image, data)) is not None:
         picture.frames.append(pixels)
         if format == "PNG":  # Pillow would decode the file again to look for EXIF after the pixels
-            image.info |= {"exif": body for n, body in png_chunks(data) if n == b"eXIf"}
+            image.info["exif"] = dict(png_chunks(data)).get(b"eXIf", b"")
     else:
         for index in range(int(count > 1 and image.info.get("default_image", False)), count):
             image.seek(index)
@@ -198,14 +198,12 @@ def _read_tiff(data: bytes, first_only: bool, check: SizeCheck) -> Picture:
         if not pages:
             raise ValueError("no page in it")
         check("TIFF", max(p.imagewidth for p in pages), max(p.imagelength for p in pages), len(pages))
-        frames = []
+        frames, image = [], None
         for page in pages:
             if page.bitspersample > 8:
                 frames.append(_upright(_deep_tiff_pixels(page), page.tags.valueof(ExifTags.Base.Orientation, 1)))
             else:
-                image = (
-                    Image.open(io.BytesIO(data)) if not frames or pages[len(frames) - 1].bitspersample > 8 else image
-                )
+                image = image or Image.open(io.BytesIO(data), formats=["TIFF"])
                 image.seek(page.index)
                 frames.append(_pixels(image))  # Pillow turns TIFF pages upright as it loads them
         tags = pages[0].tags

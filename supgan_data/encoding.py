@@ -122,16 +122,23 @@ def _exif_bytes(picture: Picture) -> bytes | None:
         return exif.tobytes()
 
 
-def _metadata(picture: Picture, format: str) -> dict[str, Any]:
-    options: dict[str, Any] = {
+def pil_metadata(picture: Picture) -> dict[str, Any]:
+    """The metadata that the picture has, under Pillow's names."""
+    options = {
         "icc_profile": picture.icc,
         "exif": _exif_bytes(picture),
         "xmp": picture.xmp,
         "dpi": picture.dpi,
         "comment": picture.comment,
     }
+    return {key: value for key, value in options.items() if value}
+
+
+def _metadata(picture: Picture, format: str) -> dict[str, Any]:
+    options = pil_metadata(picture)
     if format == "JPEG":
-        options |= {key: None for key in ("exif", "xmp", "comment") if len(options[key] or b"") > _JPEG_SEGMENT + 33}
+        too_long = [key for key in ("exif", "xmp", "comment") if len(options.get(key, b"")) > _JPEG_SEGMENT]
+        options = {key: value for key, value in options.items() if key not in too_long}
         options["extra"] = b"".join(name + struct.pack(">H", len(body) + 2) + body for name, body in picture.blocks)
     elif format == "PNG":
         options["pnginfo"] = chunks = PngImagePlugin.PngInfo()
@@ -139,7 +146,7 @@ def _metadata(picture: Picture, format: str) -> dict[str, Any]:
             chunks.add(name, body)
         if picture.xmp:
             chunks.add(b"iTXt", b"XML:com.adobe.xmp\0\0\0\0\0" + picture.xmp)
-    return {key: value for key, value in options.items() if value}
+    return options
 
 
 def _codec_options(picture: Picture, format: str, quality: int | None) -> dict[str, Any]:

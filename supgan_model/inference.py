@@ -28,8 +28,9 @@ def best_device(name: str | torch.device | None = None) -> torch.device:
         raise UserError(f"device {name}: this machine has no such device. Try cpu.") from error
 
 
-def _is_out_of_memory(error: Exception) -> bool:
-    signs = ("out of memory", "allocate memory", "not enough memory", "bad_alloc", "alloc_failed")
+def is_out_of_memory(error: Exception) -> bool:
+    signs: tuple[str, ...] = ("out of memory", "allocate memory", "not enough memory", "bad_alloc", "alloc_failed")
+    signs += ("unable to find an engine", "int_max")  # cuDNN with no room to work in; a kernel's size limit
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(s in str(error).lower() for s in signs)
 
 
@@ -56,7 +57,7 @@ class Tiler:
                     keep(rows.in_result(self.scale), columns.in_result(self.scale), part)
                 return
             except (RuntimeError, MemoryError) as error:
-                if not _is_out_of_memory(error):
+                if not is_out_of_memory(error):
                     raise
                 side = min(self.side, round((plan[0][0].stop * plan[0][1].stop) ** 0.5))
                 smallest = 2 * self.margin + _SMALLEST_CORE
@@ -66,6 +67,20 @@ class Tiler:
             if torch.cuda.is_initialized():
                 torch.cuda.empty_cache()  # here, where the error no longer holds the failed tile's tensors
 
+    def whole(self, image: Tensor) -> Tensor:
+        """The result as one float32 tensor, on the device that `image` is on."""
+        result = torch.empty(0)
+
+        def keep(rows: slice, columns: slice, part: Tensor) -> None:
+            nonlocal result
+            if not result.numel():
+                shape = (*part.shape[:2], image.shape[2] * self.scale, image.shape[3] * self.scale)
+                result = torch.empty(shape, device=image.device)
+            result[..., rows, columns] = part
+
+        self.run(image, keep)
+        return result
+
 
 def tile_side(device: torch.device) -> int:
     return _SIDES.get(device.type, _SIDES["mps"])
@@ -74,6 +89,13 @@ def tile_side(device: torch.device) -> int:
 def tile_multiple(net: nn.Module) -> int:
     """What tile origins are multiples of. The default suits networks that fold their input by 2 or 4."""
     return max(getattr(net, "tile_multiple", 4), window_size(net))
+
+
+def tile_margin(net: nn.Module) -> int:
+    """A network that folds its input sees further, and one that works in windows needs a whole window more."""
+    fold = getattr(net, "fold", None) or getattr(net, "shuffle_factor", None)
+    multiple = tile_multiple(net)
+    return MARGIN * fold if fold else MARGIN + (multiple if multiple > 4 else 0)
 
 
 def window_size(net: nn.Module) -> int:
@@ -104,29 +126,26 @@ def enlarge(net: nn.Module, image: Tensor, scale: int) -> Tensor:
     `net` runs in evaluation mode, on its own device and in its own precision, and is left as it was.
     """
     weight = next(net.parameters(), image)
-    result = torch.empty((*image.shape[:2], image.shape[2] * scale, image.shape[3] * scale), device=image.device)
+    margin = tile_margin(net)
 
     def forward(tile: Tensor) -> Tensor:
         tile = tile.to(weight.device, weight.dtype, memory_format=torch.channels_last, copy=True)
         return call_padded(net, tile, scale, size_multiple(net))
 
-    def keep(rows: slice, columns: slice, part: Tensor) -> None:
-        result[..., rows, columns] = part
-
+    tiler = Tiler(forward, scale, max(tile_side(weight.device), 4 * margin), margin, tile_multiple(net))
     modes = [(module, module.training) for module in net.modules()]
     net.eval()
     try:
         # Pictures come in many sizes, and BasicSR has cuDNN time every algorithm for each new one.
-        with torch.autocast(weight.device.type, enabled=False), _no_cudnn_benchmark():
-            Tiler(forward, scale, tile_side(weight.device), multiple=tile_multiple(net)).run(image, keep)
+        with torch.autocast(weight.device.type, enabled=False), without_cudnn_benchmark():
+            return tiler.whole(image)
     finally:
         for module, training in modes:
             module.training = training
-    return result
 
 
 @contextmanager
-def _no_cudnn_benchmark() -> Iterator[None]:
+def without_cudnn_benchmark() -> Iterator[None]:
     before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
     try:
         yield

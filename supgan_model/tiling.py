@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,7 @@ def spans(length: int, size: int, margin: int, multiple: int = 1) -> list[Span]:
     count = math.ceil(inner / max(size - 2 * margin, multiple))
     step = math.ceil(inner / count / multiple) * multiple
     cuts = [0, *range(margin + step, length - margin, step), length]
-    return [
-        Span(max(low - margin, 0), min(high + margin, length), low, high)
-        for low, high in zip(cuts, cuts[1:], strict=False)
-    ]
+    return [Span(max(low - margin, 0), min(high + margin, length), low, high) for low, high in pairwise(cuts)]
 
 
 def tiles(height: int, width: int, side: int, margin: int, multiple: int = 1) -> list[tuple[Span, Span]]:
