@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from supgan_data.errors import UserError
 
 from .inference import call_padded, size_multiple, tile_multiple
+from .networks import build_network, registered
 from .weights import read_file
 
 
@@ -58,7 +59,7 @@ def load_generator(path: str | Path) -> Generator:
     try:
         state = spandrel.canonicalize_state_dict(content)
         if isinstance(arch, dict) and _builds_here(arch):
-            net = _registered(arch["type"])(**{key: value for key, value in arch.items() if key != "type"})
+            net = build_network(arch)
             net.load_state_dict(state)
             return Generator(net, arch=arch)
         descriptor = register_with_spandrel(spandrel.MAIN_REGISTRY.copy()).load(state)
@@ -72,13 +73,9 @@ def load_generator(path: str | Path) -> Generator:
     return Generator(descriptor.model, arch=arch, descriptor=descriptor)
 
 
-def _registered(name: str) -> Any:
-    return dict(ARCH_REGISTRY).get(name) or dict(ARCH_REGISTRY).get(f"{name}_basicsr")
-
-
 def _builds_here(arch: dict[str, Any]) -> bool:
     """Whether to build the network from the file's own `network_g` block, which is exact where spandrel infers."""
     if arch.get("type") == "RRDBNet" and arch.get("num_grow_ch", 32) == 32:
         return False  # the same network in spandrel's layout, which `rewriting` speeds up
     names_a_file = any(key.endswith("_path") for key in arch)  # some of BasicSR's constructors would open it
-    return _registered(arch.get("type", "")) is not None and not names_a_file
+    return registered(ARCH_REGISTRY, arch.get("type", "")) is not None and not names_a_file
