@@ -1,0 +1,149 @@
+"""Fine-tuning the face detector of §4.1."""
+
+import copy
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from basicsr.utils.registry import MODEL_REGISTRY
+from pydantic import Field
+from torch import Tensor, nn
+from torchvision.ops import box_convert, box_iou
+
+from supgan_arch.retinaface_arch import anchors, detector_input
+from supgan_data.draws import to_device
+from supgan_data.errors import UserError
+from supgan_data.face_box_dataset import FaceBoxDataset
+from supgan_data.face_detection import FaceDetector
+from supgan_data.options import Block, Number, Positive, Probability, Weight
+
+from . import ranks
+from .detector_loss import FaceDetectionLoss, pseudo_huber
+from .detector_weights import load_detector
+from .gradients import Batch, Losses
+from .resumable_model import ResumableModel
+from .schema import RunOptions, Training
+
+_MATCH = 0.5
+
+
+class DetectionLoss(Block):
+    type: Literal["FaceDetectionLoss"] = "FaceDetectionLoss"
+    loss_weight: Weight = 1
+    delta: Positive = 1
+    """δ of Eq. 2, where the loss on a box's offsets turns from square to linear."""
+    alpha: Probability = 0.25
+    """α of Eq. 4, the weight of anchors on a face."""
+    gamma: Weight = 2
+    """γ of Eq. 4."""
+    overlap: Annotated[float, Field(gt=0, le=1), Number] = 0.35
+    """The IoU from which an anchor lies on a face."""
+
+
+class DetectorTraining(Training):
+    detection_opt: DetectionLoss = DetectionLoss()
+    landmark_weight: Weight = 1
+    """Of a loss that holds the landmarks to the starting detector's. Box files have none, and alignment needs them."""
+
+
+class DetectorOptions(RunOptions):
+    train: DetectorTraining | None = None
+
+    def problems(self) -> list[tuple[str, str]]:
+        found, network = super().problems(), self.network_g or {}
+        if self.train is None:
+            found.append(("model_type", "FaceDetectorModel is scored while it trains, on datasets:val"))
+        if network.get("type") != "RetinaFaceDetector":
+            found.append(("network_g:type", "needs RetinaFaceDetector"))
+        if network.get("backbone") == "resnet50" and not self.path.pretrain_network_g:
+            found.append(("path:pretrain_network_g", "needs facexlib's detection_Resnet50_Final.pth"))
+        if self.val and self.val.metrics:
+            found.append(("val:metrics", "a detector's metrics are fixed. Remove this block"))
+        others = (key for key, block in self.datasets.items() if block and block.get("type") != "FaceBoxDataset")
+        return found + [(f"datasets:{key}:type", "needs FaceBoxDataset") for key in others]
+
+
+def count_matches(found: Tensor, truth: Tensor) -> Tensor:
+    """[matches, their summed IoU, boxes found, true boxes] for corners (N, 4) and (M, 4). No box matches twice."""
+    overlaps: list[float] = []
+    iou = box_iou(found, truth)
+    while iou.numel() and (best := float(iou.max())) >= _MATCH:
+        row, column = divmod(int(iou.argmax()), len(truth))
+        iou[row], iou[:, column] = 0, 0
+        overlaps.append(best)
+    return torch.tensor([len(overlaps), sum(overlaps), len(found), len(truth)], dtype=torch.float32)
+
+
+@MODEL_REGISTRY.register()
+class FaceDetectorModel(ResumableModel):
+    """BatchNorm keeps the starting detector's statistics, which small batches of one kind of photo would spoil."""
+
+    Options: ClassVar[type[RunOptions]] = DetectorOptions
+
+    def __init__(self, opt: dict[str, Any]) -> None:
+        super().__init__(opt)
+        has_start = self.options.path.pretrain_network_g or opt.get("start_iter")
+        self.net_g = self.add_network("g", None if has_start else load_detector(None)).eval()
+        self.teacher = copy.deepcopy(self.net_g).requires_grad_(False)
+        self.loss = FaceDetectionLoss(**self.options.train.detection_opt.model_dump(exclude={"type"}))
+        self.anchors: Tensor | None = None
+        self._validated: dict[str, int] = {}
+        self.prepare_training(self._objective)
+
+    def feed_data(self, data: dict[str, Any]) -> None:
+        self.note_skipped(data)
+        image, boxes = (to_device(data[key], self.device) for key in ("image", "boxes"))
+        self.batch = {"image": detector_input(image), "boxes": boxes}
+        if self.anchors is None:
+            self.anchors = anchors(*image.shape[1:3]).to(self.device)
+
+    def _objective(self, batch: Batch) -> tuple[Losses, Losses]:
+        offsets, logits, landmarks = (output.float() for output in self.net_g(batch["image"]))
+        terms = self.loss(offsets, logits, batch["boxes"], self.anchors)
+        if weight := self.options.train.landmark_weight:
+            _, old_logits, old_landmarks = (output.float() for output in self.teacher(batch["image"]))
+            on_face = old_logits.softmax(-1)[..., 1]
+            drift = pseudo_huber(landmarks - old_landmarks, self.loss.delta)
+            terms["l_landmarks"] = weight * (on_face * drift).sum() / on_face.sum().clamp_min(1)
+        total = torch.stack(list(terms.values())).sum()
+        return {"g": total}, {"l_total": total} | terms
+
+    def rank_state(self) -> dict[str, Any]:
+        return {} if ranks.rank() else {"teacher": self.teacher.state_dict()}
+
+    def load_rank_state(self, state: dict[str, Any]) -> None:
+        if "teacher" in state:
+            self.teacher.load_state_dict(state["teacher"])
+        ranks.copy_from_first(self.teacher)
+
+    def validation(self, dataloader: Any, current_iter: int, tb_logger: Any, save_img: bool = False) -> None:
+        name = dataloader.dataset.opt["name"]
+        if self._validated.get(name) == self.step:  # BasicSR validates again after the last step
+            return
+        self._validated[name] = self.step
+        scores = self._score(self.ema or self.net_g, dataloader.dataset)
+        self.log.info(f"Validation {name}: " + ", ".join(f"{metric} {value:.4f}" for metric, value in scores.items()))
+        ranks.on_first(lambda: self.stats.append({"iter": self.step, "dataset": name} | scores))
+        for metric, value in scores.items() if tb_logger else ():
+            tb_logger.add_scalar(f"metrics/{name}/{metric}", value, self.step)
+        if name == next(iter(self._validated)):
+            self.keep_if_best("iou", scores["iou"], lower_is_better=False)
+
+    def _score(self, net: nn.Module, dataset: FaceBoxDataset) -> dict[str, float]:
+        """Of the detector as `supgan faces extract` runs it. In `iou`, each missed or false face counts as 0."""
+        counts = torch.zeros(4)
+        for index in range(ranks.rank(), len(dataset), ranks.world_size()):
+            try:
+                image, boxes = dataset.read(index)
+            except UserError as error:
+                self.log.warning(f"Skipped {error}")
+                continue
+            with torch.backends.cudnn.flags(enabled=True, benchmark=False):  # every photo has another size
+                found = np.array([face.box for face in FaceDetector(net).detect([image])[0]], np.float32)
+            counts += count_matches(torch.from_numpy(found).view(-1, 4), box_convert(boxes, "cxcywh", "xyxy"))
+        matches, overlap, claimed, true = (ranks.mean(counts.to(self.device)) * ranks.world_size()).tolist()
+        return {
+            "iou": overlap / max(claimed + true - matches, 1),
+            "precision": matches / max(claimed, 1),
+            "recall": matches / max(true, 1),
+        }
