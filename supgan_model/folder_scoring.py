@@ -1,19 +1,20 @@
 """Scoring pictures that are already in a folder, whatever made them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from supgan_data.errors import UserError
-from supgan_data.folder_dataset import fit_reference, list_pictures, read_picture
+from supgan_data.folder_dataset import ImageFolderDataset, fit_reference, list_pictures, read_picture
 from supgan_data.pairing import pair_files, unique_names
 
 from . import metrics
 from .scorer import Blocks, Scorer
-from .scoring import progress, read_ahead
+from .scoring import next_input, progress, read_ahead
 from .set_scores import ImageScores, SetScores
 
 _READERS = min(os.cpu_count() or 1, 8)
@@ -67,4 +68,33 @@ def score_folder(
                 scorer.collect(None, reading.result().to(device))
             except UserError as error:
                 images.append(ImageScores(f"reference {file}", error=str(error)))
-    return scorer.result(name, images, [scorer.features()])
+    return scorer.result(name, scale, images, [scorer.features()])
+
+
+def score_paths(
+    net: nn.Module, inputs: ImageFolderDataset, block: Mapping[str, Any], device: torch.device
+) -> SetScores:
+    """Perceptual path length alone, as `score_dataset` gives it, without enlarging whole pictures."""
+    scorer, records = Scorer({"ppl": block}, device), [ImageScores(name) for name in inputs.names]
+    for index, record in enumerate(progress(records, "ppl", len(records))):
+        try:
+            lq = inputs[index]["lq"]
+        except UserError as error:
+            record.skipped["ppl"] = f"has an unreadable input ({error})"
+        else:
+            scorer.score_path(record, net, inputs.scale, lq, next_input(inputs, index))
+    return scorer.result("", inputs.scale, records, [])
+
+
+def add_scores(scores: SetScores, more: SetScores) -> None:
+    """Add the metrics of `more`, each picture's to the row of its name, or to a new row."""
+    scores.metrics |= more.metrics
+    rows = {f"{image.name}.png": image for image in scores.images}
+    extra = {f"{image.name}.png": image for image in more.images}
+    pairs = pair_files(list(extra), list(rows))
+    for file, image in extra.items():
+        if file in pairs:
+            rows[pairs[file]].scores |= image.scores
+            rows[pairs[file]].skipped |= image.skipped
+        else:
+            scores.images.append(image)

@@ -13,7 +13,7 @@ from supgan_data.errors import UserError
 
 from . import metrics
 from .metrics.fid import InceptionFeatures, describe_weights, frechet_distance
-from .metrics.pixels import Unscorable
+from .metrics.pixels import Unscorable, unit_range
 from .set_scores import ImageScores, MetricInfo, SetScores
 
 Blocks = Mapping[str, Mapping[str, Any]]
@@ -49,7 +49,8 @@ class Scorer:
             if lq2 is None:
                 record.skipped[name] = "has no other input to move toward"
             else:
-                _note(record, name, metrics.METRICS["ppl"], net, scale, lq, lq2, t, **metrics.options(block))
+                ends = (unit_range(one.to(self.device)) for one in (lq, lq2))
+                _note(record, name, metrics.METRICS["ppl"], net, scale, *ends, t, **metrics.options(block))
 
     def collect(self, output: Tensor | None, reference: Tensor | None) -> None:
         """Add pictures to the two samples that FID compares."""
@@ -61,7 +62,7 @@ class Scorer:
     def features(self) -> Features:
         return {name: (outputs.all(), references.all()) for name, (outputs, references) in self._features.items()}
 
-    def result(self, name: str, images: list[ImageScores], features: Sequence[Features]) -> SetScores:
+    def result(self, name: str, scale: int, images: list[ImageScores], features: Sequence[Features]) -> SetScores:
         """The whole set's scores, from every process's records and features."""
         infos = {}
         for metric, block in self.blocks.items():
@@ -79,8 +80,8 @@ class Scorer:
                 info.note = "needs references"
             else:
                 info.note = _convention(info.settings)
-        cuda = self.device.type == "cuda"
-        return SetScores(name, infos, images, torch.cuda.get_device_name(self.device) if cuda else self.device.type)
+        device = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else self.device.type
+        return SetScores(name, infos, images, scale, device)
 
     def _of_kind(self, kind: str) -> Blocks:
         return {name: block for name, block in self.blocks.items() if metrics.kind(block) == kind}

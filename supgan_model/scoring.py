@@ -22,11 +22,11 @@ from supgan_data.images import write_rgb
 from supgan_data.pairing import unique_names
 
 from .inference import enlarge
-from .metrics.pixels import to_bytes
+from .metrics.pixels import to_bytes, unit_range
 from .scorer import Blocks, Scorer
 from .set_scores import ImageScores, SetScores
 
-__all__ = ["SetScores", "progress", "read_ahead", "score_dataset"]
+__all__ = ["SetScores", "next_input", "progress", "read_ahead", "score_dataset"]
 
 _LOGGED_OMISSIONS = 20
 _FILE_KEYS = {"input": "lq_path", "reference": "gt_path"}
@@ -66,7 +66,9 @@ def score_dataset(
     failures, shares, features = zip(*parts, strict=True)
     if any(failures):
         raise UserError(next(filter(None, failures)))
-    scores = scorer.result(name, [shares[index % world][index // world] for index in range(len(dataset))], features)
+    scores = scorer.result(
+        name, scale, [shares[index % world][index // world] for index in range(len(dataset))], features
+    )
     if rank == 0:
         omissions = scores.omissions()
         if len(omissions) > _LOGGED_OMISSIONS:
@@ -83,7 +85,7 @@ def _score_share(
     wants_next = scorer.wants("ppl")
 
     def load(index: int) -> tuple[dict[str, Any], Tensor | None]:
-        return dataset[index], _next_input(dataset, index) if wants_next else None
+        return dataset[index], next_input(dataset, index) if wants_next else None
 
     with ThreadPoolExecutor(_WRITERS) as writers:
         writes: deque[Future[None]] = deque()
@@ -96,7 +98,7 @@ def _score_share(
                 continue
             record = ImageScores(names[index] if names else Path(item["lq_path"]).stem)
             record.files = {role: item[key] for role, key in _FILE_KEYS.items() if key in item}
-            lq = _unit(item["lq"].to(device))
+            lq = unit_range(item["lq"].to(device))
             while len(writes) > (0 if device.type == "cpu" else _WRITERS):  # on a CPU they would spoil the timing
                 writes.popleft().result()
             if not warm and device.type != "cpu":
@@ -117,7 +119,7 @@ def _score_share(
                 reference = fit_reference(to_bytes(item["gt"].to(device)), output.shape[1:], scale)
                 scorer.collect(output, reference)
             scorer.score(record, output, reference)
-            scorer.score_path(record, net, scale, lq, None if following is None else _unit(following.to(device)))
+            scorer.score_path(record, net, scale, lq, following)
             yield record
         for write in writes:
             write.result()
@@ -134,17 +136,14 @@ def _names(dataset: Any) -> list[str] | None:
     return unique_names([Path(os.path.relpath(path, root)).as_posix() for path in paths])
 
 
-def _next_input(dataset: Any, index: int) -> Tensor | None:
+def next_input(dataset: Any, index: int) -> Tensor | None:
+    """Where the path of a picture leads: the next input that can be read."""
     for step in range(1, len(dataset)):
         try:
             return dataset[(index + step) % len(dataset)]["lq"]
         except UserError:
             continue  # reported in its own turn
     return None
-
-
-def _unit(image: Tensor) -> Tensor:
-    return image / 255 if image.dtype == torch.uint8 else image.float()
 
 
 def _timed(net: nn.Module, lq: Tensor, scale: int) -> tuple[Tensor, float]:

@@ -49,6 +49,7 @@ class SetScores:
     name: str
     metrics: dict[str, MetricInfo]
     images: list[ImageScores]
+    scale: int = 4
     device: str = ""
 
     def values(self, metric: str) -> dict[str, float]:
@@ -128,7 +129,7 @@ class SetScores:
             for image in images:
                 image.scores = {metric: float(value) for metric, value in image.scores.items()}
                 image.files = {role: str(path.parent.parent / file) for role, file in image.files.items()}
-            return cls(str(content["name"]), metrics, images, content["device"])
+            return cls(str(content["name"]), metrics, images, int(content["scale"]), content["device"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(
                 f"{path}: not a readable scores file. Run `basicsr test` or `supgan score` again."

@@ -35,6 +35,12 @@ def letterboxed():
     return cv2.copyMakeBorder(photo(), 130, 110, 0, 0, cv2.BORDER_CONSTANT, value=(255, 255, 255))
 
 
+def chart():
+    """Flat greys, 26 and 202 in luma among them, which BasicSR's resize does not keep flat on every processor."""
+    bars = np.array([12, 217, 60, 217], np.uint8).repeat(110)[:, None, None].repeat(400, 1).repeat(3, 2)
+    return np.concatenate([photo(), bars])
+
+
 @pytest.mark.parametrize(
     ("make", "options"),
     [
@@ -43,6 +49,7 @@ def letterboxed():
         (photo, {"convert_to": "gray"}),
         (enlarged, {}),
         (letterboxed, {}),
+        (chart, {}),
         (lambda: photo()[:96, :192], {}),
         (lambda: photo()[..., 0], {"input_order": "HW"}),
         (lambda: photo().transpose(2, 0, 1), {"input_order": "CHW"}),

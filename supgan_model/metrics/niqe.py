@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 import torch
+from basicsr.utils.matlab_functions import imresize
 from basicsr.utils.registry import METRIC_REGISTRY
 from scipy.special import gamma
 from torch import Tensor
@@ -40,9 +41,20 @@ def supgan_niqe(
         raise Unscorable(f"is smaller than two blocks of {BLOCK} px")
     to_grey = luma if convert_to == "y" or len(image) == 1 else _grey
     grey = torch.cat([to_grey(band).round() for band in bands(image[:, : rows * BLOCK, : columns * BLOCK])], 1)
-    half = reduce_bicubic(grey / 255, 2) * 255
-    moments = torch.cat([_block_moments(grey, BLOCK), _block_moments(half, BLOCK // 2)], 2)
-    return _distance(_features(moments.cpu().double().numpy()))
+    fine = _block_moments(grey, BLOCK)
+    coarse = _block_moments(_halve(grey, flat_share=1 - fine[3:, :, 0].sum(0).min()), BLOCK // 2)
+    return _distance(_features(np.concatenate([fine, coarse], 2)))
+
+
+def _halve(grey: Tensor, flat_share: float) -> Tensor:
+    """The second scale. `flat_share` is the largest share of a block that is exactly flat.
+
+    In flat areas, the last-bit noise of BasicSR's resize moves the score of a chart by up to a whole point. To agree
+    with it there, such pictures go through that slower resize.
+    """
+    if flat_share > 0.1:
+        return imresize(grey.cpu() / 255, 0.5).to(grey.device) * 255
+    return reduce_bicubic(grey / 255, 2) * 255
 
 
 def _grey(image: Tensor) -> Tensor:
@@ -61,14 +73,14 @@ def _normalise(padded: Tensor) -> Tensor:
     return (padded[3:-3, 3:-3] - mean).div_(deviation.add_(1))
 
 
-def _block_moments(grey: Tensor, size: int) -> Tensor:
+def _block_moments(grey: Tensor, size: int) -> np.ndarray:
     """(1, H, W) to (5 moments, blocks, 5 maps): the normalised block, and its product with each neighbour."""
     moments = []
     for band in bands(F.pad(grey, (3, 3, 3, 3), mode="replicate")[0], overlap=6, multiple=size):
         blocks = _normalise(band).unfold(0, size, size).unfold(1, size, size).reshape(-1, size, size)
         products = (blocks.roll(shift, (1, 2)).mul_(blocks) for shift in _NEIGHBOURS)
         moments.append(torch.stack([_moments(blocks, size), *(_moments(product, size) for product in products)], 2))
-    return torch.cat(moments, 1)
+    return torch.cat(moments, 1).cpu().double().numpy()
 
 
 def _moments(blocks: Tensor, size: int) -> Tensor:

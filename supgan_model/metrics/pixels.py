@@ -24,6 +24,10 @@ def to_bytes(image: Tensor) -> Tensor:
     return image if image.dtype == torch.uint8 else image.float().clamp(0, 1).mul_(255).round_().byte()
 
 
+def unit_range(image: Tensor) -> Tensor:
+    return image / 255 if image.dtype == torch.uint8 else image.float()
+
+
 def as_levels(picture: Picture, input_order: InputOrder = "HWC", crop_border: int = 0) -> Tensor:
     """RGB or grey, (3 or 1, H, W), from 0 to 255."""
     if isinstance(picture, Tensor):

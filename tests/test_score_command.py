@@ -1,0 +1,133 @@
+"""`supgan score`."""
+
+import json
+import math
+
+import supgan_compat  # noqa: F401
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from basicsr.metrics import calculate_niqe, calculate_psnr, calculate_ssim
+from safetensors.torch import save_file
+from skimage import data
+from torchvision.models import Inception3
+
+from supgan.cli import main
+from supgan_arch.mfeb_arch import MFEBGenerator
+from supgan_arch.vgg_arch import VGGFeatures
+from supgan_data.errors import UserError
+from supgan_data.folder_dataset import ImageFolderDataset
+from supgan_model import weights
+from supgan_model.metrics.lpips import perceptual_distance
+from supgan_model.scoring import SetScores, score_dataset
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch, tmp_path):
+    def local_only(source):
+        if source.startswith("timm/"):
+            raise UserError(f"cannot download {source}.")
+        return find_weights(source)
+
+    find_weights = weights.find_weights
+    monkeypatch.setattr(weights, "find_weights", local_only)
+    perceptual_distance.cache_clear()
+    monkeypatch.chdir(tmp_path)
+
+
+def make_folders(root, height, width):
+    """Another tool's results, with its own tag and suffix, and references that are a pixel larger."""
+    pairs = []
+    for folder in ("out", "gt"):
+        (root / folder).mkdir()
+    for index in range(2):
+        truth = data.astronaut()[index * 150 :, 100:, ::-1][: height + 1, : width + 1]
+        pairs.append((cv2.GaussianBlur(truth, (5, 5), 1)[:height, :width], truth[:height, :width]))
+        cv2.imwrite(str(root / f"out/{index}_out.png"), pairs[-1][0])
+        cv2.imwrite(str(root / f"gt/{index}.bmp"), truth)
+    return pairs
+
+
+def score(capsys, *arguments, status=0):
+    assert main(["score", "--device", "cpu", *arguments]) == status
+    return capsys.readouterr()
+
+
+def test_json_is_one_object_of_basicsrs_means(tmp_path, capsys):
+    pairs = make_folders(tmp_path, 200, 200)
+    (tmp_path / "out/broken_out.png").write_text("not a picture")
+    printed = score(capsys, "out", "--reference", "gt", "--json", "--y-channel", "--crop-border", "4")
+    assert json.loads(printed.out) == {
+        "niqe": pytest.approx(np.mean([calculate_niqe(x, 4) for x, _ in pairs]), abs=0.02),
+        "psnr": pytest.approx(np.mean([calculate_psnr(*pair, 4, test_y_channel=True) for pair in pairs])),
+        "ssim": pytest.approx(np.mean([calculate_ssim(*pair, 4, test_y_channel=True) for pair in pairs])),
+    }
+    assert "broken_out.png" in printed.err
+    assert "No LPIPS: cannot download" in printed.err
+    assert list(json.loads(score(capsys, "out", "--json").out)) == ["niqe"]
+
+
+def test_a_folder_against_itself_is_strict_json(tmp_path, capsys):
+    make_folders(tmp_path, 32, 32)
+    means = json.loads(score(capsys, "gt", "--reference", "gt", "--json").out, parse_constant=pytest.fail)
+    assert means == {"psnr": math.inf, "ssim": pytest.approx(1)}
+
+
+def test_a_missing_reference_is_named_and_counted(tmp_path, capsys):
+    make_folders(tmp_path, 32, 32)
+    (tmp_path / "gt/1.bmp").unlink()
+    printed = score(capsys, "out", "--reference", "gt", "--metrics", "PSNR", "--save", "run", "--set", "Two")
+    assert "1_out has no reference of that name: left out of psnr" in printed.err
+    assert "1 of 2 pictures" in printed.out
+    assert len(SetScores.read(tmp_path / "run/scores/Two.json").values("psnr")) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("absent", "absent: no such folder"),
+        ("out --metrics ssim", "--reference DIR"),
+        ("out --metrics ppl", "--model FILE"),
+        ("out --crop-border -1", "0 or more"),
+        ("out --reference gt --metrics lpips", "cannot download"),
+        ("out --reference gt --scale 1", "is 32×32, but its reference is 33×33"),
+        ("out --json", "smaller than two blocks"),
+    ],
+)
+def test_refusals_name_the_cause(tmp_path, capsys, arguments, message):
+    make_folders(tmp_path, 32, 32)
+    assert message in score(capsys, *arguments.split(), status=1).err
+
+
+def test_learned_metrics_are_those_of_a_test_run(tmp_path, capsys):
+    make_folders(tmp_path, 32, 32)
+    torch.manual_seed(0)
+    vgg, inception = VGGFeatures("vgg16", ["relu5_3"]), Inception3(aux_logits=False, init_weights=False)
+    for module in (*vgg.modules(), *inception.modules()):
+        if isinstance(module, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(module.weight)
+    files = {name: str(tmp_path / f"{name}.safetensors") for name in ("vgg", "inception")}
+    save_file(vgg.state_dict(), files["vgg"])
+    save_file(inception.state_dict(), files["inception"])
+    arch = {"num_block": 1, "num_feat": 16, "num_grow_ch": 8}
+    net = MFEBGenerator(**arch)
+    torch.save({"params": net.state_dict(), "arch": {"type": "MFEBGenerator", **arch}, "format_version": 1}, "net.pth")
+    for path in (tmp_path / "gt").iterdir():
+        cv2.imwrite(str(path), cv2.imread(str(path))[:32, :32])
+    blocks = {name: {"type": f"calculate_{name}", "weights": files["vgg"]} for name in ("lpips", "ppl")}
+    blocks["fid"] = {"type": "calculate_fid", "weights": files["inception"]}
+    dataset = ImageFolderDataset({"dataroot_gt": "gt"})
+    tested = score_dataset(
+        net, dataset, scale=4, device="cpu", metrics=blocks, image_path=lambda name: tmp_path / f"made/{name}_x4.png"
+    )
+    printed = score(
+        capsys,
+        *["made", "--reference", "gt", "--metrics", "lpips,fid,ppl", "--model", "net.pth", "--json"],
+        *["--vgg-weights", files["vgg"], "--inception-weights", files["inception"]],
+    )
+    assert json.loads(printed.out) == pytest.approx(tested.means, rel=0.01)
+    assert min(tested.means.values()) > 0
+    assert f"2 pictures against 2; Inception weights {files['inception']} (not comparable" in printed.err
+    assert printed.err.count("2 of 2 pictures") == 2
