@@ -1,0 +1,23 @@
+"""The report as one HTML file that needs no other."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from .crops import Comparison
+from .formats import grids
+from .runs import Run
+from .tables import Table
+
+
+def render_page(
+    runs: Sequence[Run], tables: Sequence[Table], curves: bytes | None, comparisons: Sequence[Comparison]
+) -> str:
+    templates = Environment(
+        loader=PackageLoader(__package__, "templates"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    templates.filters["base64"] = lambda content: b64encode(content).decode()
+    return templates.get_template("page.html").render(
+        runs=[run.name for run in runs], grids=list(grids(tables)), curves=curves, comparisons=comparisons
+    )
