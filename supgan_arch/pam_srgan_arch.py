@@ -47,7 +47,7 @@ class PAMSRGANGenerator(nn.Module):
         num_block: int = 16,
         attention: bool = True,
         attention_scales: Sequence[float] = SCALES,
-        attention_window: int | None = 64,
+        attention_window: int = 64,
         attention_kernel: Kernel = "auto",
     ) -> None:
         super().__init__()

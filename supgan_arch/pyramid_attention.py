@@ -73,18 +73,18 @@ class PyramidAttention(nn.Module):
     """
 
     def __init__(
-        self, channels: int = 64, scales: Sequence[float] = SCALES, window: int | None = 64, kernel: Kernel = "auto"
+        self, channels: int = 64, scales: Sequence[float] = SCALES, window: int = 64, kernel: Kernel = "auto"
     ) -> None:
         super().__init__()
         if channels % 2:
             raise ValueError(f"the attention needs an even number of channels, not {channels}")
         if 1 not in scales or not all(0 < scale <= 1 for scale in scales):
             raise ValueError(f"the attention's scales must lie in (0, 1] and include 1, not {list(scales)}")
-        if window is not None and window < 8:
+        if window < 8:
             raise ValueError(f"the attention's window must be at least 8, not {window}")
         self.scales = tuple(float(scale) for scale in scales)
         self.window = window
-        self.stride = window - window // 4 if window else 1
+        self.stride = window - window // 4
         self.kernel = kernel
         self.query, self.key, self.value = (
             nn.Sequential(nn.Conv2d(channels, width, 1), nn.PReLU())
@@ -92,7 +92,7 @@ class PyramidAttention(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        fits = self.window is None or max(x.shape[-2:]) <= self.window
+        fits = max(x.shape[-2:]) <= self.window
         return torch.add(x, self._gather(x) if fits else self._gather_in_windows(x), alpha=OUTPUT_GAIN)
 
     def _gather(self, x: Tensor) -> Tensor:
@@ -111,11 +111,11 @@ class PyramidAttention(nn.Module):
     def _spans(self, x: Tensor, axis: int) -> list[tuple[slice, Tensor]]:
         """The windows along one axis, each with its weights. At every position the weights sum to 1."""
         size = x.shape[axis]
-        overlap = (self.window or size) - self.stride
+        overlap = self.window - self.stride
         fade = (torch.arange(overlap, device=x.device) + 0.5).to(x.dtype) / overlap
         spans = []
         for start in range(0, max(size - overlap, 1), self.stride):
-            stop = min(start + self.stride + overlap, size)
+            stop = min(start + self.window, size)
             weights = x.new_ones(stop - start)
             if start > 0:
                 weights[:overlap] = fade
