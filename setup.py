@@ -13,7 +13,7 @@ setup(
     packages=[*find_packages(include=["supgan*"]), "supgan_options"],
     package_dir={"supgan_options": "options"},
     package_data={
-        "supgan": ["samples/*", "weights/*", "**/*.html", "**/*.css", "**/*.js"],
+        "supgan": ["samples/*.*", "samples/photos/*", "weights/*", "**/*.html", "**/*.css", "**/*.js"],
         "supgan_options": ["**/*.yml"],
     },
     py_modules=["supgan_compat"],

@@ -13,7 +13,7 @@ datasets:
   train:
     name: samples
     type: FourPatchDataset
-    dataroot_gt: bundled:samples  # or a folder of your own
+    dataroot_gt: bundled:samples/photos  # or a folder of your own
     gt_size: 96
     batch_size_per_gpu: 4
     num_worker_per_gpu: 1

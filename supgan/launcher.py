@@ -42,7 +42,7 @@ def launch(args: argparse.Namespace) -> int:
         if settings.training:
             names += ["load_resume_state", "copy_opt_file"]
         if settings.training and settings.ours:
-            names += ["create_train_val_dataloader", "MessageLogger"]
+            names += ["dict2str", "create_train_val_dataloader", "MessageLogger"]
         cleanup.enter_context(patch.multiple(module, **{name: getattr(run, name) for name in names}))
         cleanup.callback(ranks.leave)
         try:
@@ -115,6 +115,10 @@ class _Run:
                 partial.write_text(text, encoding="utf-8", errors="backslashreplace")
 
         ranks.on_first(write)
+
+    def dict2str(self, opt: dict[str, Any]) -> str:
+        """BasicSR logs every option, which with the defaults filled in would bury the warnings."""
+        return f"All options are in {self.settings.folder / 'options.yml'}."
 
     def create_train_val_dataloader(self, opt: dict[str, Any], logger: Any) -> tuple[Any, Any, list[Any], int, int]:
         """BasicSR's epochs repeat their draws, end early on small datasets, and cannot resume in the middle.

@@ -63,9 +63,8 @@ class DegradationOptions(Block):
     jpeg_range2: Qualities = (30, 95)
 
 
-def degrade(gt: Tensor, kernels: Mapping[str, Tensor], options: DegradationOptions, seed: int) -> Tensor:
+def degrade(gt: Tensor, kernels: Mapping[str, Tensor], options: DegradationOptions, draws: Draws) -> Tensor:
     """The inputs for a batch of ground truth. Both are uint8."""
-    draws = Draws(seed, len(gt), gt.device, options.four_patch)
     image = gt / 255
     if options.degradation == "realesrgan" if options.gt_usm is None else options.gt_usm:
         image = unsharp_mask(image)

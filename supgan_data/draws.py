@@ -21,6 +21,8 @@ class Draws:
         self.rng = np.random.default_rng(seed)
         self.noise = None if device.type == "meta" else torch.Generator(device).manual_seed(seed)
         self.batch_size, self.device, self.four_patch = batch_size, device, four_patch
+        self.last_layouts: np.ndarray | None = None
+        """The modes of the last four-patch resize, (B, 4)."""
 
     def chance(self, probability: float) -> bool:
         return bool(self.rng.random() < probability)
@@ -39,6 +41,7 @@ class Draws:
         if size == image.shape[-2:]:
             return image
         if self.four_patch:
+            self.last_layouts = layouts
             return four_patch_resize(image, size, self.tensor(layouts))
         return F.interpolate(image, size, mode=MODES[layouts[0, 0]])
 

@@ -74,6 +74,7 @@ def _blur_kernel(options: KernelOptions, order: str) -> np.ndarray:
     return _padded(kernel, largest)
 
 
+@np.errstate(invalid="ignore")  # BasicSR divides by zero at the centre of a sinc, and then overwrites it
 def draw_kernels(options: KernelOptions) -> dict[str, np.ndarray]:
     """Draws from the global `random` and `numpy.random`, as BasicSR's kernel functions do."""
     final = np.ones((1, 1))

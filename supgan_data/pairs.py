@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .degradations import DegradationOptions, degrade
-from .draws import to_device
+from .draws import Draws, to_device
 from .edges import edge_share
 from .errors import UserError
 from .operators import to_levels
@@ -58,7 +58,8 @@ class PairMaker:
             raise UserError("datasets:train: this dataset has no inputs. Use FourPatchDataset to have them made.")
         keys = ("gt", "offset", "edge_share", "kernel1", "kernel2", "sinc_kernel")
         data = {key: to_device(batch[key], self.device) for key in keys}
-        lq = degrade(data["gt"], data, self.options, derive_seed(DEGRADATION, *self.key, step))
+        draws = Draws(derive_seed(DEGRADATION, *self.key, step), len(data["gt"]), self.device, self.options.four_patch)
+        lq = degrade(data["gt"], data, self.options, draws)
         scale, gt_size = self.options.scale, int(batch["gt_size"][0])
         pairs = {
             "lq": crop_each(lq, data["offset"], gt_size // scale),

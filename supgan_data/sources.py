@@ -110,7 +110,7 @@ def _listed(meta_info: str, columns: Sequence[Sequence[str]]) -> list[list[Entry
     keys = {root: {entry.name for entry in list_root(root)} for roots in columns for root in roots if is_lmdb(root)}
 
     def locate(name: str, roots: Sequence[str]) -> Entry | None:
-        for spelling in dict.fromkeys((name, name.strip("\"'").replace("\\", "/").removeprefix("./"))):
+        for spelling in dict.fromkeys((name.strip("\"'").replace("\\", "/").removeprefix("./"), name)):
             for root in roots:
                 if root not in keys:
                     if os.path.exists(os.path.join(root, spelling)):

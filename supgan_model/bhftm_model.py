@@ -84,7 +84,7 @@ class BHFTMModel(ResumableModel):
                 metrics=blocks,
                 image_path=(lambda stem: folder / f"{stem}{f'_{suffix}' if suffix else ''}.png") if save_img else None,
             )
-        self.log.info(scores.summary())
+        self.log.info(f"{name}{f' at step {self.step:,}' * self.is_train}:\n{scores.summary()}")
         if not self.is_train:
             ranks.on_first(lambda: scores.write(Path(self.opt["path"]["results_root"])))
             return

@@ -16,7 +16,17 @@ from .losses import (
     pixel_loss,
     pixel_weight,
 )
-from .schema import BHFTM, BHFTMOptions
+from .schema import BHFTM, BHFTMOptions, GANTraining
+
+
+def sample_weights(recipe: GANTraining, edge_share: Tensor) -> Tensor:
+    """α of each sample, (B,): the pixel loss's weight, times Eq. 3 if BHFTM is on."""
+    weight = recipe.pixel_opt.loss_weight if recipe.pixel_opt else 0.0
+    if (bhftm := recipe.bhftm_opt) is None:
+        return torch.full_like(edge_share, weight)
+    # At α = 0, only a perceptual loss ties the output to the ground truth.
+    floor = float(recipe.perceptual_opt is None) if bhftm.floor is None else bhftm.floor
+    return weight * pixel_weight(edge_share, bhftm.threshold, bhftm.gain, floor)
 
 
 class Objective(nn.Module):
@@ -44,7 +54,7 @@ class Objective(nn.Module):
         log = {"edge_rich": (edge_share > (recipe.bhftm_opt or BHFTM()).threshold).float().mean()}
 
         if recipe.pixel_opt:
-            alpha = recipe.pixel_opt.loss_weight * self._alpha(edge_share)
+            alpha = sample_weights(recipe, edge_share)
             terms["l_g_pix"] = (alpha * pixel_loss(output, pixel_gt, recipe.pixel_opt.type)).mean()
             log["alpha"] = alpha.mean()
         if self.perceptual:
@@ -60,13 +70,6 @@ class Objective(nn.Module):
 
         losses["g"] = torch.stack(list(terms.values())).sum()
         return losses, {"l_g_total": losses["g"]} | terms | log
-
-    def _alpha(self, edge_share: Tensor) -> Tensor:
-        if (bhftm := self.recipe.bhftm_opt) is None:
-            return torch.ones_like(edge_share)
-        # At α = 0, only a perceptual loss ties the output to the ground truth.
-        floor = float(self.perceptual is None) if bhftm.floor is None else bhftm.floor
-        return pixel_weight(edge_share, bhftm.threshold, bhftm.gain, floor)
 
     def _targets(self, levels: Tensor) -> list[Tensor]:
         plain = _as_floats(levels)

@@ -26,7 +26,8 @@ def schema_of(file: OptionFile) -> type[RunOptions] | None:
     """The schema of the file's model, or None for a model from elsewhere, such as BasicSR's own."""
     problems: Problems = []
     model = _lookup(MODEL_REGISTRY, file.values.get("model_type"), "model_type", problems)
-    raise_problems(file, problems) if model is None else None
+    if model is None:
+        raise_problems(file, problems)
     return getattr(model, "Options", None)
 
 
@@ -60,6 +61,17 @@ def check_options(
     _check_vgg(options, problems)
     raise_problems(file, problems)
     return options, left_out
+
+
+def check_data_options(file: OptionFile, schema: type[RunOptions]) -> RunOptions:
+    """As `check_options`, for a tool that needs the training data but no weights."""
+    problems: Problems = []
+    if options := check_block(schema, file.values, "", problems):
+        options.datasets = {"train": options.datasets.get("train")}
+        _check_datasets(options, True, problems)
+    raise_problems(file, problems)
+    assert options is not None
+    return options
 
 
 def _lookup(registry: Registry, name: Any, key: str, problems: Problems) -> Any:

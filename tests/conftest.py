@@ -16,3 +16,28 @@ def assets():
     if not folder:
         pytest.skip("SUPGAN_TEST_ASSETS does not name the folder of real photos and weights")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """A tiny training run in an empty working directory."""
+    from runs import Run
+
+    monkeypatch.chdir(tmp_path)
+    return Run(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def random_vgg(tmp_path_factory):
+    """A file with untrained VGG16 weights, which do as well as trained ones for checking arithmetic."""
+    import torch
+    from torchvision.models import vgg
+
+    torch.manual_seed(0)
+    features = vgg.make_layers(vgg.cfgs["D"])
+    for layer in features:
+        if isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight)
+    path = tmp_path_factory.mktemp("vgg") / "vgg16.pth"
+    torch.save({f"features.{key}": value for key, value in features.state_dict().items()}, path)
+    return path

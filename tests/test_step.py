@@ -1,0 +1,181 @@
+"""The training step against Eq. 2 and 3, written out plainly."""
+
+import copy
+
+import pytest
+import torch
+from basicsr.losses.basic_loss import PerceptualLoss as StockPerceptualLoss
+from basicsr.models import lr_scheduler
+from basicsr.utils import USMSharp
+from torch.nn import functional as F
+from torchvision.models import vgg
+
+from supgan_data.degradations import DegradationOptions
+from supgan_data.pairs import PairMaker
+from supgan_model import schema
+from supgan_model.gradients import Gradients
+from supgan_model.losses import PerceptualLoss, pixel_weight
+from supgan_model.networks import build_network
+from supgan_model.objective import Objective, sample_weights
+from supgan_model.schedule import learning_rate
+
+LAYERS = {"conv1_2": 0.1, "conv2_2": 0.1, "conv3_3": 1.0}
+
+
+def setup(device="cpu", **train):
+    torch.manual_seed(0)
+    train = {"total_iter": 1, "pixel_opt": {}, "bhftm_opt": {}} | train
+    options = schema.BHFTMOptions(name="t", model_type="BHFTMModel", datasets={}, l1_gt_usm=True, train=train)
+    networks = {"g": build_network({"type": "MFEBGenerator", "num_feat": 8, "num_block": 1, "num_grow_ch": 4})}
+    if options.train.gan_opt:
+        networks["d"] = build_network({"type": "UNetDiscriminatorSN", "num_in_ch": 3, "num_feat": 4})
+        for _ in range(20):
+            networks["d"](torch.rand(1, 3, 8, 8))
+        networks["d"].eval()  # freezes the spectral norm's vectors
+    objective = Objective(options, networks["g"], networks.get("d")).to(device, memory_format=torch.channels_last)
+    pairs = {
+        "lq": torch.randint(256, (3, 3, 8, 8), dtype=torch.uint8),
+        "gt": torch.randint(256, (3, 3, 32, 32), dtype=torch.uint8),
+        "edge_share": torch.tensor([0.05, 0.3, 0.15]),
+    }
+    return objective, networks, {key: value.to(device) for key, value in pairs.items()}
+
+
+def grads(network):
+    return torch.cat([parameter.grad.flatten() for parameter in network.parameters()])
+
+
+def distance(ours, expected):
+    return float((ours - expected).norm() / expected.norm())
+
+
+def stock_perceptual_loss(path, monkeypatch, **options):
+    network = torch.nn.ModuleDict({"features": vgg.make_layers(vgg.cfgs["D"])})
+    network.load_state_dict(torch.load(path))
+    monkeypatch.setattr(vgg, "vgg16", lambda pretrained: network)
+    return StockPerceptualLoss(LAYERS, "vgg16", **options)
+
+
+def test_alpha_is_equation_3():
+    assert pixel_weight(torch.tensor([0.0, 0.1, 0.2, 0.21, 1.0])).tolist() == pytest.approx([10, 9, 8, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("recipe", "expected"),
+    [
+        ({"bhftm_opt": {}, "perceptual_opt": {"layer_weights": LAYERS}}, [9, 0]),
+        ({"bhftm_opt": {}}, [9, 1]),  # the floor, where nothing else ties the output to the ground truth
+        ({}, [1, 1]),
+    ],
+)
+def test_alpha_of_a_recipe(recipe, expected):
+    training = schema.GANTraining(total_iter=1, pixel_opt={}, **recipe)
+    assert sample_weights(training, torch.tensor([0.1, 0.5])).tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("parts", [1, 2, 3])
+def test_mixed_batch_has_the_gradient_of_its_samples_sum(parts):
+    objective, networks, pairs = setup(bhftm_opt={"floor": 0})
+    plain = copy.deepcopy(networks["g"])
+    for lq, gt, alpha in zip(pairs["lq"] / 255, USMSharp()(pairs["gt"] / 255), (9.5, 0, 8.5), strict=True):
+        (alpha * F.l1_loss(plain(lq[None]), gt[None]) / 3).backward()
+    Gradients(objective, networks, parts)(pairs)
+    assert distance(grads(networks["g"]), grads(plain)) < 1e-3
+
+
+@pytest.mark.parametrize("relativistic", [True, False])
+def test_step_has_the_gradients_of_equation_2(relativistic, random_vgg, monkeypatch):
+    objective, networks, pairs = setup(
+        perceptual_opt={"layer_weights": LAYERS, "vgg_type": "vgg16", "weights": str(random_vgg)},
+        gan_opt={"relativistic": relativistic, "loss_weight": 30},  # large, so that an error in its term shows
+    )
+    lq, gt = pairs["lq"] / 255, pairs["gt"] / 255
+    net_g, net_d = (
+        build_network(block)
+        for block in (
+            {"type": "MFEBGenerator", "num_feat": 8, "num_block": 1, "num_grow_ch": 4},
+            {"type": "UNetDiscriminatorSN", "num_in_ch": 3, "num_feat": 4},
+        )
+    )
+    net_g.load_state_dict(networks["g"].state_dict())
+    net_d.eval().load_state_dict(networks["d"].state_dict())
+
+    def belief(picture, other):
+        """D(a, b) of Eq. 2."""
+        return torch.sigmoid(net_d(picture) - (net_d(other).mean() if relativistic else 0))
+
+    output = net_g(lq)
+    pixel = (torch.tensor([9.5, 0, 8.5]) * (output - USMSharp()(gt)).abs().mean((1, 2, 3))).mean()
+    adversarial = -belief(output, gt).log().mean()
+    if relativistic:
+        adversarial = (adversarial - (1 - belief(gt, output)).log().mean()) / 2
+    (pixel + stock_perceptual_loss(random_vgg, monkeypatch)(output, gt)[0] + 30 * adversarial).backward()
+    net_d.zero_grad()
+    real, fake = net_d(gt), net_d(output.detach())
+    if relativistic:  # ESRGANModel holds the means constant, and halves the terms
+        real, fake = real - fake.mean().item(), fake - real.mean().item()
+    (-(real.sigmoid().log().mean() + (1 - fake.sigmoid()).log().mean()) / (1 + relativistic)).backward()
+
+    passes = []
+    networks["d"].register_forward_hook(lambda *_: passes.append(1))
+    Gradients(objective, networks)(pairs)
+    assert len(passes) == 2
+    assert distance(grads(networks["g"]), grads(net_g)) < 1e-3
+    assert distance(grads(networks["d"]), grads(net_d)) < 1e-3
+
+
+def test_perceptual_loss_equals_basicsrs(random_vgg, monkeypatch):
+    output, target = torch.rand(2, 2, 3, 16, 16)
+    layers = {key.replace("3_3", "3_4"): weight for key, weight in LAYERS.items()}  # VGG19's name for that stage's last
+    options = schema.PerceptualLoss(layer_weights=layers, vgg_type="vgg16", weights=str(random_vgg), style_weight=5)
+    expected = sum(stock_perceptual_loss(random_vgg, monkeypatch, style_weight=5)(output, target))
+    torch.testing.assert_close(PerceptualLoss(options)(output, target), expected)
+
+
+def test_bfloat16_changes_gradients_only_by_rounding():
+    results = []
+    for bfloat16 in (False, True):
+        objective, networks, pairs = setup(gan_opt={})
+        Gradients(objective, networks, bfloat16=bfloat16)(pairs)
+        results.append(grads(networks["g"]))
+    assert 0 < distance(*results) < 0.05
+
+
+@pytest.mark.parametrize("chain", ["realesrgan", "bsrgan"])
+def test_step_never_reads_a_value_back(chain, random_vgg):
+    """Tensors on the `meta` device have no values, so any read would raise."""
+    perceptual = {"layer_weights": LAYERS, "vgg_type": "vgg16", "weights": str(random_vgg)}
+    objective, networks, _ = setup("meta", gan_opt={"relativistic": True}, perceptual_opt=perceptual)
+    maker = PairMaker(DegradationOptions(degradation=chain), 2, torch.device("meta"), seed=0, rank=0)
+    batch = dict.fromkeys(("kernel1", "kernel2", "sinc_kernel"), torch.ones(2, 21, 21))
+    batch |= {"gt": torch.zeros(2, 3, 48, 48, dtype=torch.uint8), "offset": torch.ones(2, 2).long()}
+    batch |= {"gt_size": [32, 32], "edge_share": torch.zeros(2)}
+    pairs = [maker(batch, step) for step in range(1, 5)]
+    assert Gradients(objective, networks)(pairs[-1]).is_meta
+
+
+def test_networks_compile_without_graph_breaks():
+    _, networks, pairs = setup(gan_opt={})
+    for network in (networks["g"], networks["d"].eval()):
+        x = pairs["lq"] / 255
+        torch.testing.assert_close(torch.compile(network, fullgraph=True, backend="eager")(x), network(x))
+
+
+@pytest.mark.parametrize(
+    ("stock_class", "settings"),
+    [
+        (
+            lr_scheduler.MultiStepRestartLR,
+            {"milestones": [3, 7, 12], "gamma": 0.5, "restarts": [0, 9], "restart_weights": [1, 0.7]},
+        ),
+        (lr_scheduler.CosineAnnealingRestartLR, {"periods": [6, 10], "restart_weights": [1, 0.5], "eta_min": 0.01}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Detected call of")
+def test_learning_rates_equal_basicsrs(stock_class, settings):
+    optimiser = torch.optim.SGD([torch.zeros(1)], 2.0)
+    stock, ours = stock_class(optimiser, **settings), schema.Schedule(type=stock_class.__name__, **settings)
+    for step in range(1, 16):
+        assert learning_rate(2.0, ours, -1, step) == pytest.approx(optimiser.param_groups[0]["lr"])
+        stock.step()
+    assert learning_rate(2.0, ours, 10, 3) == pytest.approx(0.6)
