@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 from supgan_data.encoding import FORMATS, format_of
@@ -28,6 +29,7 @@ def plan_jobs(inputs: Sequence[Path], output: Path, suffix: str | None, compare:
     names = _told_apart(_find_sources(inputs, output))
     if suffix:
         names = _converted(names, suffix)
+    names = _numbered(names)
     jobs = [
         Job(source, output / name, output / f"{name}.compare.png" if compare else None)
         for source, name in names.items()
@@ -83,6 +85,18 @@ def _converted(names: dict[Path, Path], suffix: str) -> dict[Path, Path]:
         source: short[source] if wanted[_key(short[source])] == 1 or short[source] == name else Path(f"{name}{suffix}")
         for source, name in names.items()
     }
+
+
+def _numbered(names: dict[Path, Path]) -> dict[Path, Path]:
+    """Names that still clash, such as a.png and A.png, get a number: "a (2).png"."""
+    wanted = set(map(_key, names.values()))
+    given: dict[str, tuple[Path, Path]] = {}
+    for source, name in names.items():
+        free, numbers = name, count(2)
+        while _key(free) in given or (free != name and _key(free) in wanted):
+            free = name.with_stem(f"{name.stem} ({next(numbers)})")
+        given[_key(free)] = source, free
+    return dict(given.values())
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

@@ -3,14 +3,13 @@
 import io
 import re
 import struct
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from .errors import UserError
 from .picture import MAX_PIXELS, Picture, apply_profile, split_alpha, value_range
@@ -22,6 +21,7 @@ _PNG_BLOCKS = (b"gAMA", b"cHRM", b"sRGB", b"cICP", b"tEXt", b"zTXt", b"iTXt")
 _XMP_ORIENTATION = re.compile(rb'(tiff:Orientation(?:="|=\'|>))\d')
 # The tags of a TIFF page that describe the photo, not the layout of its pixels.
 TIFF_TEXT_TAGS = (269, 270, 271, 272, 285, 305, 306, 315, 316, 33432)
+EXIF_POINTERS = (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo)
 
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below a 200-megapixel phone photo or a large scan
 
@@ -66,16 +66,21 @@ def read_picture(source: str | Path | bytes, *, first_only: bool = False, check:
 def from_pil(image: Image.Image) -> Picture:
     """The current frame of a Pillow image."""
     picture = Picture([_pixels(image)])
-    return _describe(picture, image.info, _exif(image), recoloured=image.mode in ("CMYK", "LAB"))
+    exif = Image.Exif()
+    exif.load(exif_bytes(_exif(image)))  # a copy, since the caller's image keeps its own orientation
+    return _describe(picture, image.info, exif, recoloured=image.mode in ("CMYK", "LAB"))
 
 
 def _read_common(data: bytes, first_only: bool, check: SizeCheck) -> Picture:
+    if data[8:16] == b"WEBPVP8X" and data[20] & 2:
+        # An animation's canvas is transparent where no frame covers it, even if the header announces no alpha.
+        data = data[:20] + bytes([data[20] | 16]) + data[21:]
     image = Image.open(io.BytesIO(data), formats=_PILLOW_FORMATS)
     # The further frames of a phone's JPEG are its depth and gain maps.
     format = "JPEG" if image.format == "MPO" else str(image.format)
     count = 1 if first_only or format == "JPEG" else getattr(image, "n_frames", 1)
     check(format, *image.size, count)
-    picture = Picture([], format, lossy=format in ("JPEG", "AVIF") or (format == "WEBP" and b"VP8L" not in data[:4096]))
+    picture = Picture([], format, lossy=format in ("JPEG", "AVIF") or (format == "WEBP" and _is_lossy_webp(data)))
     if format == "PNG":
         picture.blocks = [(n, body) for n, body in png_chunks(data) if n in _PNG_BLOCKS and body[:7] != b"XML:com"]
     elif format == "JPEG":  # APP13 holds IPTC captions and credits
@@ -84,7 +89,7 @@ def _read_common(data: bytes, first_only: bool, check: SizeCheck) -> Picture:
         loop = image.info.get("loop")  # a GIF counts repeats, the others count plays
         picture.plays = 1 if loop is None else loop + (format == "GIF" and loop > 0)
 
-    if count == 1 and (pixels := _opencv_pixels(image, data)) is not None:
+    if count == 1 and (pixels := _pixels_without_pillow(image, data)) is not None:
         picture.frames.append(pixels)
         if format == "PNG":  # Pillow would decode the file again to look for EXIF after the pixels
             image.info["exif"] = dict(png_chunks(data)).get(b"eXIf", b"")
@@ -94,9 +99,14 @@ def _read_common(data: bytes, first_only: bool, check: SizeCheck) -> Picture:
             picture.frames.append(_pixels(image))
             if count > 1:
                 picture.durations.append(image.info.get("duration", 100))
-        if count > 1:
+        if count > 1 or format == "WEBP":
             picture.frames = _alike(picture.frames)
     return _describe(picture, image.info, _exif(image), recoloured=image.mode == "CMYK")
+
+
+def _is_lossy_webp(data: bytes) -> bool:
+    first_frame = re.search(rb"VP8[ L]", data)
+    return first_frame is not None and first_frame[0] == b"VP8 "
 
 
 def png_chunks(data: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -111,27 +121,34 @@ def png_chunks(data: bytes) -> Iterator[tuple[bytes, bytes]]:
         start += length + 12
 
 
-def _opencv_pixels(image: Image.Image, data: bytes) -> np.ndarray | None:
-    """The pixels of the files that OpenCV reads faster (plain RGB) or deeper (16-bit colour) than Pillow does."""
-    peak = image.tile[0].args[-1] if image.format == "PPM" and isinstance(image.tile[0].args, tuple) else 255
-    deep = (
-        (image.format == "PNG" and data[24] == 16)
-        or (image.format == "PPM" and image.mode == "RGB" and peak > 255)
-        or (image.format == "JPEG2000" and image.mode in ("RGB", "RGBA"))
-    )
+def _pixels_without_pillow(image: ImageFile.ImageFile, data: bytes) -> np.ndarray | None:
+    """The pixels of the files that another library reads faster (plain RGB) or deeper (16 bits) than Pillow."""
+    if image.format == "JPEG2000" and image.mode in ("LA", "RGB", "RGBA"):
+        import imagecodecs
+
+        if (samples := imagecodecs.jpeg2k_decode(data)).dtype == np.uint16:
+            bits = (data[data.index(b"\xff\x4f\xff\x51") + 42] & 127) + 1  # in the header of the code stream
+            return _full_range(samples, 2**bits - 1)
+    arguments = image.tile[0].args if image.format == "PPM" else None
+    peak = arguments[-1] if isinstance(arguments, tuple) else 255
+    deep = (image.format == "PNG" and data[24] == 16) or (image.format == "PPM" and image.mode == "RGB" and peak > 255)
     if not deep and not (image.format in ("JPEG", "MPO", "BMP") and image.mode == "RGB"):
         return None
-    flags = cv2.IMREAD_UNCHANGED if deep else cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
+    flags = cv2.IMREAD_UNCHANGED if deep else cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-    if pixels is None:
-        return None  # Pillow names the cause
+    if pixels is None or not deep:
+        return pixels  # for None, Pillow names the cause
     if pixels.ndim == 2:
         return _with_colour_key(pixels[..., None], image.info.get("transparency"))
     if image.format == "PNG" and data[25] == 4:
         return pixels[..., 2:]  # OpenCV spreads the grey of grey-and-alpha over three channels
     if peak > 255:
-        pixels = np.rint(pixels * (65535 / peak)).astype(np.uint16)
+        pixels = _full_range(pixels, peak)
     return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB if pixels.shape[2] == 3 else cv2.COLOR_BGRA2RGBA, dst=pixels)
+
+
+def _full_range(pixels: np.ndarray, white: int) -> np.ndarray:
+    return np.rint(pixels * np.float32(65535 / white)).astype(np.uint16)
 
 
 def _with_colour_key(grey: np.ndarray, key: int | None) -> np.ndarray:
@@ -178,8 +195,9 @@ def _read_heif(data: bytes, first_only: bool, check: SizeCheck) -> Picture:
         raise UserError("reading HEIC needs the pillow-heif package: pip install pillow-heif") from error
 
     file = pillow_heif.open_heif(io.BytesIO(data), convert_hdr_to_8bit=False)
-    images = sorted(file, key=lambda image: not image.info["primary"])[: 1 if first_only else None]
-    check("HEIF", *file.size, len(images))
+    others = [] if first_only else [image for image in file if not image.info["primary"]]
+    images = [file[file.primary_index], *others]
+    check("HEIF", file.size[0], file.size[1], len(images))
     frames = [np.atleast_3d(np.array(image)) for image in images]
     if file.premultiplied_alpha:
         frames = [_unpremultiplied(frame) for frame in frames]
@@ -213,6 +231,10 @@ def _read_tiff(data: bytes, first_only: bool, check: SizeCheck) -> Picture:
             info["dpi"] = dpi[::-1] if tags.valueof(ExifTags.Base.Orientation, 1) > 4 else dpi
         exif = Image.Exif()
         exif.update({tag: tags.valueof(tag) for tag in TIFF_TEXT_TAGS if isinstance(tags.valueof(tag), str)})
+        if not file.is_bigtiff and any(pointer in tags for pointer in EXIF_POINTERS):
+            stored = Image.Exif()
+            stored.load(data)
+            exif.update({pointer: stored.get_ifd(pointer) for pointer in EXIF_POINTERS if pointer in stored})
         if pages[0].is_shaped or pages[0].is_imagej or pages[0].is_ome:
             exif.pop(ExifTags.Base.ImageDescription, None)  # it states the old size
         recoloured = pages[0].photometric in (tifffile.PHOTOMETRIC.SEPARATED, tifffile.PHOTOMETRIC.CIELAB)
@@ -229,7 +251,7 @@ def _deep_tiff_pixels(page: Any) -> np.ndarray:
     if pixels.dtype != np.uint16:
         pixels = _finite(pixels.astype(np.float32))
     elif page.bitspersample < 16:
-        pixels = np.rint(pixels * (65535 / (2**page.bitspersample - 1))).astype(np.uint16)
+        pixels = _full_range(pixels, 2**page.bitspersample - 1)
     if kind == "SEPARATED":
         inks = Image.frombytes("CMYK", pixels.shape[1::-1], (pixels[..., :4] >> 8).astype(np.uint8).tobytes())
         return np.array(apply_profile(inks, page.tags.valueof(34675)))
@@ -250,12 +272,21 @@ def _unpremultiplied(pixels: np.ndarray) -> np.ndarray:
 
 def _exif(image: Image.Image) -> Image.Exif:
     """Damaged EXIF is no reason to refuse a picture that viewers show."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            return Image.Image.getexif(image)
-        except (SyntaxError, ValueError, OSError, struct.error):
-            return Image.Exif()
+    try:
+        return Image.Image.getexif(image)
+    except (SyntaxError, ValueError, OSError, struct.error):
+        return Image.Exif()
+
+
+def exif_bytes(exif: Image.Exif) -> bytes:
+    try:
+        return exif.tobytes()
+    except (TypeError, ValueError, KeyError, AttributeError, struct.error):  # a camera's tag of the wrong type
+        plain = Image.Exif()
+        plain.update({tag: exif[tag] for tag in TIFF_TEXT_TAGS if isinstance(exif.get(tag), str)})
+        if exif.get(ExifTags.Base.Orientation) in range(1, 9):
+            plain[ExifTags.Base.Orientation] = int(exif[ExifTags.Base.Orientation])
+        return plain.tobytes()
 
 
 def _upright(pixels: np.ndarray, orientation: object) -> np.ndarray:

@@ -9,9 +9,9 @@ from typing import Any
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, PngImagePlugin
+from PIL import ExifTags, Image, PngImagePlugin, TiffImagePlugin
 
-from .decoding import TIFF_TEXT_TAGS, png_chunks
+from .decoding import EXIF_POINTERS, TIFF_TEXT_TAGS, exif_bytes, png_chunks
 from .errors import UserError
 from .files import atomic_path
 from .picture import MAX_PIXELS, Picture, over_white, to_depth, to_pil, to_srgb
@@ -106,27 +106,22 @@ def _fitted(picture: Picture, format: str) -> Picture:
     return replace(picture, frames=frames, icc=icc, blocks=picture.blocks if format == picture.format else [])
 
 
-def _exif_bytes(picture: Picture) -> bytes | None:
+def _resized_exif(picture: Picture) -> bytes | None:
     if not picture.exif:
         return None
     height, width = picture.frames[0].shape[:2]
-    try:
-        exif = Image.Exif()
-        exif.load(picture.exif.tobytes())
-        for tags, names in ((exif, (256, 257)), (exif.get_ifd(ExifTags.IFD.Exif), (40962, 40963))):
-            tags.update({name: size for name, size in zip(names, (width, height), strict=True) if name in tags})
-        return exif.tobytes()
-    except (TypeError, ValueError, KeyError, AttributeError, struct.error):  # a camera's tag of the wrong type
-        exif = Image.Exif()
-        exif.update({tag: value for tag, value in picture.exif.items() if isinstance(value, str)})
-        return exif.tobytes()
+    exif = Image.Exif()
+    exif.load(exif_bytes(picture.exif))
+    for tags, names in ((exif, (256, 257)), (exif.get_ifd(ExifTags.IFD.Exif), (40962, 40963))):
+        tags.update({name: size for name, size in zip(names, (width, height), strict=True) if name in tags})
+    return exif_bytes(exif)
 
 
 def pil_metadata(picture: Picture) -> dict[str, Any]:
     """The metadata that the picture has, under Pillow's names."""
     options = {
         "icc_profile": picture.icc,
-        "exif": _exif_bytes(picture),
+        "exif": _resized_exif(picture),
         "xmp": picture.xmp,
         "dpi": picture.dpi,
         "comment": picture.comment,
@@ -167,6 +162,8 @@ def _animation_options(picture: Picture, format: str) -> dict[str, Any]:
         options["loop"] = None if picture.plays == 1 else max(picture.plays - 1, 0)
     elif format != "PNG" and picture.durations:
         options["duration"] = [round(duration) for duration in picture.durations]
+    if format == "WEBP" and picture.frames[0].shape[2] % 2 == 0:
+        options |= {"kmin": 0, "kmax": 1}  # libwebp can lose the transparency around cropped frames
     return options
 
 
@@ -209,7 +206,12 @@ def _write_tiff(path: Path, picture: Picture) -> None:
     tags: list[Any] = [(tag, "s", 0, value, True) for tag, value in text.items()]
     if picture.xmp:
         tags.append((700, "B", len(picture.xmp), picture.xmp, True))
-    with tifffile.TiffWriter(path, bigtiff=sum(frame.nbytes for frame in picture.frames) > 4e9) as file:
+    big = sum(frame.nbytes for frame in picture.frames) > 4e9
+    exif = Image.Exif()
+    exif.load(_resized_exif(picture) or b"")
+    groups = {pointer: exif.get_ifd(pointer) for pointer in EXIF_POINTERS if pointer in exif and not big}
+    tags += [(pointer + 1, "I", 1, 0, True) for pointer in groups]
+    with tifffile.TiffWriter(path, bigtiff=big) as file:
         for frame in picture.frames:
             channels = frame.shape[2]
             fits = picture.icc and picture.icc[16:20] == (b"RGB " if channels > 2 else b"GRAY")
@@ -229,6 +231,24 @@ def _write_tiff(path: Path, picture: Picture) -> None:
                 extratags=tags,
                 metadata=None,
             )
+    for pointer, group in groups.items():
+        _append_exif_group(path, pointer, group)
+
+
+def _append_exif_group(path: Path, pointer: int, group: dict[int, Any]) -> None:
+    """tifffile writes no EXIF or GPS directory. Append one, and make the placeholder tag `pointer + 1` point at it."""
+    import tifffile
+
+    with tifffile.TiffFile(path) as tiff:
+        entry, order = tiff.pages.first.tags[pointer + 1].offset, tiff.byteorder
+    directory = TiffImagePlugin.ImageFileDirectory_v2(prefix=b"II" if order == "<" else b"MM", group=pointer)
+    directory.update({tag: value for tag, value in group.items() if tag != ExifTags.IFD.Interop})
+    with open(path, "r+b") as file:
+        file.write(bytes(file.seek(0, io.SEEK_END) % 2))
+        start = file.tell()
+        file.write(directory.tobytes(start))
+        file.seek(entry)
+        file.write(struct.pack(f"{order}HHII", pointer, 4, 1, start))
 
 
 def _write_heif(path: Path, picture: Picture, quality: int) -> None:

@@ -13,11 +13,11 @@ from supgan_data.errors import UserError
 
 from . import rewriting
 from .generators import Generator
-from .inference import Tiler, is_out_of_memory, tile_side
+from .inference import Tiler, fold, is_out_of_memory, tile_side
 
 Precision = Literal["auto", "float32", "float16"]
 
-_CPU_SIDE_REWRITTEN = 640
+_CPU_SIDE_KNOWN = 832  # their trunks take about 2 kB a pixel
 _TUNE_AFTER_SECONDS = 2.0  # about what compiling the GPU kernels takes, so waiting for it at most doubles a job
 _GRAPH_PIXELS = 512**2  # beyond this the GPU, not launching its kernels, sets the pace
 _MAX_GRAPHS = 8
@@ -39,8 +39,8 @@ class Engine:
         margin = rewriting.margin_for(generator.net)
         if tile is not None and tile < 1:
             raise UserError(f"the tile size must be positive, not {tile}.")
-        side = _CPU_SIDE_REWRITTEN if self.rewritten else tile_side(device)
-        side = max(side, 4 * margin, 2 * margin + generator.tile_multiple) if tile is None else tile + 2 * margin
+        side = (_CPU_SIDE_KNOWN if self._known and device.type == "cpu" else tile_side(device)) * fold(generator.net)
+        side = side if tile is None else tile + 2 * margin
         self.tiler = Tiler(self.forward, generator.scale, side, margin, generator.tile_multiple)
 
     def _load(self, dtype: torch.dtype) -> None:
@@ -54,6 +54,8 @@ class Engine:
         self._shapes_seen: Counter[torch.Size] = Counter()
         self._seconds_run = 0.0
         self._tuned = self.rewritten = False
+        if self.device.type == "cpu":
+            rewriting.tile_upsampler(self._model.net)
         if self._known and self.device.type == "cpu" and dtype == torch.float32 and _has_onednn():
             from . import winograd
 

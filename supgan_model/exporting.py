@@ -2,8 +2,10 @@
 
 import io
 import json
+import logging
 import os
 import warnings
+from contextlib import redirect_stderr
 from pathlib import Path
 
 import torch
@@ -11,16 +13,19 @@ from safetensors.torch import save
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from supgan_arch.pyramid_attention import PyramidAttention
 from supgan_data.errors import UserError
 from supgan_data.files import atomic_path
 
 from .generators import Generator, load_generator
 from .weights import FORMAT_VERSION, read_file
 
-OPSET = 17  # chaiNNer's onnxruntime 1.17 reads up to 20
-_TOLERANCE = 0.5 / 255
-# (width, height). The second is traced; the others are odd, wider, taller, and larger than any attention window.
-_CHECK_SIZES = ((33, 21), (64, 48), (18, 71), (131, 19))
+# chaiNNer's onnxruntime 1.17 reads opsets up to 20, and file versions up to 9.
+OPSET = 18
+_IR_VERSION = 9
+_TOLERANCE = 0.05 / 255
+# (width, height). The first is traced; the others are even, wider, taller, and larger than any attention window.
+_CHECK_SIZES = ((37, 27), (64, 48), (18, 71), (131, 19))
 
 
 def export_safetensors(checkpoint: Path, target: Path, half: bool = False) -> None:
@@ -65,43 +70,62 @@ def export_onnx(checkpoint: Path, target: Path, size: tuple[int, int] | None = N
 
     Returns the largest difference from PyTorch that the check found, for pixels in [0, 1].
     """
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
     generator = load_generator(checkpoint)
     random = torch.Generator().manual_seed(0)
     sizes = [size] if size else _CHECK_SIZES
     images = [torch.rand(1, generator.channels, height, width, generator=random) for width, height in sizes]
-    axes = {"input": {2: "height", 3: "width"}, "output": {2: "output_height", 3: "output_width"}}
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    way_out = "Export it as safetensors." if size else "Give --size to export it for one input size."
-    file = io.BytesIO()
     try:
-        with warnings.catch_warnings(), torch.no_grad():
-            warnings.simplefilter("ignore")  # the tracer warns of what the check below tests
-            torch.onnx.export(
-                _Traceable(generator).eval(),
-                (images[0 if size else 1],),
-                file,  # type: ignore[arg-type]
-                input_names=["input"],
-                output_names=["output"],
-                dynamic_axes=None if size else axes,
-                opset_version=OPSET,
-                dynamo=False,  # the newer exporter starts at opset 18, and writes a file version that 1.17 refuses
-            )
-            session = onnxruntime.InferenceSession(file.getvalue(), options, providers=["CPUExecutionProvider"])
-            difference = 0.0
-            for image in images:
-                result = torch.from_numpy(session.run(None, {"input": image.numpy()})[0])
-                expected = generator(image).clamp(0, 1)
-                if result.shape != expected.shape or not (result - expected).abs().max() <= _TOLERANCE:
-                    raise ValueError(f"its result for {image.shape[3]}×{image.shape[2]} differs from PyTorch's")
-                difference = max(difference, float((result - expected).abs().max()))
+        model = _to_onnx(generator, images[0], any_size=size is None)
+        difference = _largest_difference(model, generator, images)
     except Exception as error:  # the exporter and ONNX Runtime raise classes of their own
-        cause = " ".join(str(error).split())[:160]
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:160]
+        way_out = "Export it as safetensors." if size else "Give --size to export it for one input size."
         raise UserError(f"{checkpoint}: {generator.name} does not convert to ONNX ({cause}). {way_out}") from error
     with atomic_path(target) as partial:
-        partial.write_bytes(file.getbuffer())
+        partial.write_bytes(model)
     return difference
+
+
+def _to_onnx(generator: Generator, image: Tensor, any_size: bool) -> bytes:
+    if any_size and any(isinstance(module, PyramidAttention) for module in generator.modules()):
+        raise ValueError("the number of its attention windows depends on the picture's size")
+    logging.disable(logging.ERROR)  # the exporter's notes are about its own workings; the check decides
+    try:
+        with warnings.catch_warnings(), redirect_stderr(io.StringIO()), torch.no_grad():
+            warnings.simplefilter("ignore")
+            program = torch.onnx.export(
+                _Traceable(generator).eval(),
+                (image,),
+                input_names=["input"],
+                output_names=["output"],
+                dynamic_shapes=({2: "height", 3: "width"},) if any_size else None,
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    finally:
+        logging.disable(logging.NOTSET)
+    assert program is not None
+    model = program.model_proto
+    model.ir_version = _IR_VERSION
+    for part in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.input, *model.graph.output):
+        part.ClearField("metadata_props")  # stack traces, with this machine's paths in them
+    return model.SerializeToString()
+
+
+def _largest_difference(model: bytes, generator: Generator, images: list[Tensor]) -> float:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    differences = []
+    for image in images:
+        result = torch.from_numpy(session.run(None, {"input": image.numpy()})[0])
+        expected = generator(image).clamp(0, 1)
+        differences.append(float((result - expected).abs().max()) if result.shape == expected.shape else 1.0)
+        if not differences[-1] <= _TOLERANCE:
+            raise ValueError(f"its result for {image.shape[3]}×{image.shape[2]} differs from PyTorch's")
+    return max(differences)

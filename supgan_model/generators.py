@@ -1,6 +1,7 @@
 """From any checkpoint to a network that takes pictures of any size."""
 
 import math
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,7 @@ def load_generator(path: str | Path) -> Generator:
 
     from .spandrel_archs import register_with_spandrel
 
+    warnings.filterwarnings("ignore", "torch.meshgrid")  # from the constructors of window attention
     content = read_file(path)
     arch = content.get("arch") if "format_version" in content else None
     try:

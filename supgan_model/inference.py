@@ -1,10 +1,12 @@
 """Running a generator on a picture of any size."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
+from basicsr.archs.rrdbnet_arch import RRDBNet
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -12,9 +14,12 @@ from supgan_data.errors import UserError
 
 from .tiling import tiles
 
-MARGIN = 40
-"""Input pixels that a tile sees beyond what is kept of it. Real-ESRGAN's weights leave seams with fewer than 32."""
-_SIDES = {"cpu": 384, "mps": 512, "cuda": 1024}
+MARGIN = 80
+"""Input pixels that a tile sees beyond what is kept of it.
+
+On textured photos Real-ESRGAN's weights leave seams of up to 28 levels of 255 with 32 pixels, and of 5 with 56.
+"""
+_SIDES = {"cpu": 448, "mps": 512, "cuda": 1024}
 _SMALLEST_CORE = 16
 
 
@@ -88,19 +93,24 @@ def tile_side(device: torch.device) -> int:
 
 def tile_multiple(net: nn.Module) -> int:
     """What tile origins are multiples of. The default suits networks that fold their input by 2 or 4."""
-    return max(getattr(net, "tile_multiple", 4), window_size(net))
+    return math.lcm(getattr(net, "tile_multiple", 4), window_size(net))
 
 
 def tile_margin(net: nn.Module) -> int:
-    """A network that folds its input sees further, and one that works in windows needs a whole window more."""
-    fold = getattr(net, "fold", None) or getattr(net, "shuffle_factor", None)
-    multiple = tile_multiple(net)
-    return MARGIN * fold if fold else MARGIN + (multiple if multiple > 4 else 0)
+    return MARGIN * fold(net)
+
+
+def fold(net: nn.Module) -> int:
+    """×2 and ×1 ESRGANs fold squares of this side into channels, and so see further."""
+    if isinstance(net, RRDBNet):
+        return {1: 4, 2: 2}.get(net.scale, 1)
+    return getattr(net, "fold", None) or getattr(net, "shuffle_factor", None) or 1
 
 
 def window_size(net: nn.Module) -> int:
-    size = getattr(net, "window_size", 1)
-    return size if isinstance(size, int) else 1
+    """Of the network's window attention, if any. BasicSR's SwinIR states it only in its blocks."""
+    sizes = (getattr(module, "window_size", None) for module in net.modules())
+    return next((size for size in sizes if isinstance(size, int) and size > 0), 1)
 
 
 def call_padded(net: Callable[[Tensor], Tensor], image: Tensor, scale: int, multiple: int) -> Tensor:
@@ -114,9 +124,7 @@ def call_padded(net: Callable[[Tensor], Tensor], image: Tensor, scale: int, mult
 
 def size_multiple(net: nn.Module) -> int:
     """What the input's sides must be multiples of: SwinIR's window, or the fold of BasicSR's ×2 and ×1 RRDBNet."""
-    if hasattr(net, "conv_first") and hasattr(net, "conv_up2") and getattr(net, "scale", 4) in (1, 2):
-        return 4 // getattr(net, "scale", 4)
-    return window_size(net)
+    return fold(net) if isinstance(net, RRDBNet) else window_size(net)
 
 
 @torch.no_grad()
@@ -126,13 +134,13 @@ def enlarge(net: nn.Module, image: Tensor, scale: int) -> Tensor:
     `net` runs in evaluation mode, on its own device and in its own precision, and is left as it was.
     """
     weight = next(net.parameters(), image)
-    margin = tile_margin(net)
+    multiple = size_multiple(net)
 
     def forward(tile: Tensor) -> Tensor:
         tile = tile.to(weight.device, weight.dtype, memory_format=torch.channels_last, copy=True)
-        return call_padded(net, tile, scale, size_multiple(net))
+        return call_padded(net, tile, scale, multiple)
 
-    tiler = Tiler(forward, scale, max(tile_side(weight.device), 4 * margin), margin, tile_multiple(net))
+    tiler = Tiler(forward, scale, tile_side(weight.device) * fold(net), tile_margin(net), tile_multiple(net))
     modes = [(module, module.training) for module in net.modules()]
     net.eval()
     try:

@@ -11,7 +11,8 @@ from supgan_arch.mfeb_arch import ESRGANHead, MFEBGenerator
 from .inference import MARGIN, Tiler, tile_margin
 
 _HEAD_SIDE = 72  # an ESRGAN's upsampler holds 4 kB for each input pixel in every layer
-_HEAD_REACH = 3
+_HEAD_REACH = 2
+_MFEB_REACH = 15  # with the convolution after the trunk
 
 
 def _kind(net: nn.Module) -> str | None:
@@ -29,32 +30,37 @@ def is_known(net: nn.Module) -> bool:
 
 
 def margin_for(net: Any) -> int:
-    """How far a tile must see beyond what is kept of it."""
-    if _kind(net) == "compact":
-        return min(MARGIN, net.num_conv + 2)  # all that it can see
+    """How far a tile must see beyond what is kept of it: for a shallow network, all that it can see."""
+    kind = _kind(net)
+    if kind == "compact":
+        return min(MARGIN, net.num_conv + 2)
+    if kind == "mfeb":
+        return min(MARGIN, 15 * len(net.trunk) + _MFEB_REACH + _HEAD_REACH) * net.fold
     return tile_margin(net)
 
 
 def rewrite(net: Any, kernels: ModuleType) -> None:
     """Replace layers of `net` with `kernels.Trunk` and `kernels.Chain`. It then serves only for inference."""
     kind = _kind(net)
-    on_cpu = next(net.parameters()).is_cpu
     if kind == "compact":
         layers = [(conv, _slopes(act, conv)) for conv, act in zip(net.body[::2], [*net.body[1::2], None], strict=True)]
-        skipped = int(on_cpu)  # three channels are too few to repay Winograd's transforms
+        skipped = int(net.body[0].weight.is_cpu)  # three channels are too few to repay Winograd's transforms
         net.body = nn.ModuleList([*net.body[: 2 * skipped], kernels.Chain(layers[skipped:])])
-    elif kind == "mfeb":
-        if len(net.trunk):
-            net.trunk = kernels.Trunk(_dense_blocks(net.trunk))
-        if on_cpu and isinstance(net.head, ESRGANHead):
-            head = net.head
-            net.head = _InTiles(lambda features: head(features, features), 4)
+    elif kind == "mfeb" and len(net.trunk):
+        net.trunk = kernels.Trunk(_dense_blocks(net.trunk))
     elif kind == "esrgan":
-        stem, shortcut, *head = net.model
-        *blocks, trunk_out = shortcut.sub
-        shortcut.sub = nn.Sequential(kernels.Trunk(_dense_blocks(blocks)), trunk_out)
-        if on_cpu:
-            net.model = nn.Sequential(stem, shortcut, _InTiles(nn.Sequential(*head).forward, net.scale))
+        *blocks, trunk_out = net.model[1].sub
+        net.model[1].sub = nn.Sequential(kernels.Trunk(_dense_blocks(blocks)), trunk_out)
+
+
+def tile_upsampler(net: Any) -> None:
+    """Make an ESRGAN's upsampler, whose features are the largest by far, run on small tiles."""
+    kind = _kind(net)
+    if kind == "mfeb" and isinstance(head := net.head, ESRGANHead):
+        net.head = _InTiles(lambda features: head(features, features), 4)
+    elif kind == "esrgan":
+        stem, shortcut, *layers = net.model
+        net.model = nn.Sequential(stem, shortcut, _InTiles(nn.Sequential(*layers), net.scale))
 
 
 def _slopes(activation: nn.Module | None, conv: nn.Conv2d) -> Tensor | None:
@@ -69,8 +75,6 @@ def _dense_blocks(rrdbs: Iterable[nn.Module]) -> list[list[nn.Conv2d]]:
 
 
 class _InTiles(nn.Module):
-    """An upsampler run on small tiles, so that its full-size features stay in the cache."""
-
     def __init__(self, head: Callable[[Tensor], Tensor], scale: int) -> None:
         super().__init__()
         self.tiler = Tiler(head, scale, _HEAD_SIDE, _HEAD_REACH)

@@ -15,7 +15,7 @@ from supgan_arch.dense_block import RESIDUAL_GAIN, SLOPE
 
 ROWS = 6
 _POINTS = (1.0, -1.0, 2.0, -2.0, 0.5, -0.5, 0.0)  # and infinity
-_STRIP_PIXELS = 6144  # for each thread: what keeps a strip's temporaries in its cache
+_STRIP_PIXELS = 8192  # for each thread: what keeps a strip's temporaries in its cache
 _GEOMETRY = ([0, 1], [1, 1], [1, 1], 1)  # padding, stride, dilation, groups
 
 

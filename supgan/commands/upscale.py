@@ -1,6 +1,7 @@
 """`supgan upscale`."""
 
 import argparse
+import warnings
 from pathlib import Path
 
 _FORMATS = ("png", "jpg", "jpeg", "webp", "tif", "tiff", "avif", "heic", "bmp", "gif")
@@ -42,6 +43,7 @@ def run(args: argparse.Namespace) -> int:
 
     if args.quality is not None and not 1 <= args.quality <= 100:
         raise UserError(f"--quality must be from 1 to 100, not {args.quality}.")
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # about metadata that is passed over; they name no file
     suffix = args.format and f".{args.format}"
     jobs = plan_jobs(args.inputs, args.output, suffix, args.compare)
     to_do = [
