@@ -77,12 +77,12 @@ class ImageFolderDataset(Dataset):
 
     def __init__(self, opt: dict[str, Any]) -> None:
         self.opt = opt
-        self.scale: int = opt.get("scale", 4)
-        self.lq_root: str | None = opt.get("dataroot_lq")
-        self.gt_root: str | None = opt.get("dataroot_gt")
+        known = {key: value for key, value in opt.items() if key in ImageFolderOptions.model_fields}
+        options = ImageFolderOptions.model_validate({"type": type(self).__name__} | known)
+        self.scale, self.lq_root, self.gt_root = options.scale, options.dataroot_lq, options.dataroot_gt
         root = self.lq_root or self.gt_root
         if not root:
-            raise UserError(f"{opt.get('name', 'ImageFolderDataset')}: needs dataroot_lq, dataroot_gt or both.")
+            raise UserError(f"{options.name}: needs dataroot_lq, dataroot_gt or both.")
         self.root = root
         self.files = list_pictures(root)
         self.names = unique_names(self.files)

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 
 _TAG_START = re.compile(r"(?=[-_. ][^/]*[^\W\d_][^/]*$|x\d[^/]*$)", re.IGNORECASE)
@@ -42,6 +42,12 @@ def pair_files(files: Sequence[str], references: Sequence[str]) -> dict[str, str
         if found := {file: reference for file, reference in pairs.items() if reference} | same:
             return found
     return {}
+
+
+def pair_names(names: Iterable[str], references: Iterable[str]) -> dict[str, str]:
+    """`pair_files` for names that have no suffix."""
+    pairs = pair_files([f"{name}.png" for name in names], [f"{name}.png" for name in references])
+    return {file.removesuffix(".png"): reference.removesuffix(".png") for file, reference in pairs.items()}
 
 
 def _fold(name: str) -> str:

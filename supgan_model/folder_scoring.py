@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from supgan_data.errors import UserError
 from supgan_data.folder_dataset import ImageFolderDataset, fit_reference, list_pictures, read_picture
-from supgan_data.pairing import pair_files, unique_names
+from supgan_data.pairing import pair_files, pair_names, unique_names
 
 from . import metrics
 from .scorer import Blocks, Scorer
@@ -89,12 +89,11 @@ def score_paths(
 def add_scores(scores: SetScores, more: SetScores) -> None:
     """Add the metrics of `more`, each picture's to the row of its name, or to a new row."""
     scores.metrics |= more.metrics
-    rows = {f"{image.name}.png": image for image in scores.images}
-    extra = {f"{image.name}.png": image for image in more.images}
-    pairs = pair_files(list(extra), list(rows))
-    for file, image in extra.items():
-        if file in pairs:
-            rows[pairs[file]].scores |= image.scores
-            rows[pairs[file]].skipped |= image.skipped
+    rows = {image.name: image for image in scores.images}
+    pairs = pair_names((image.name for image in more.images), rows)
+    for image in more.images:
+        if image.name in pairs:
+            rows[pairs[image.name]].scores |= image.scores
+            rows[pairs[image.name]].skipped |= image.skipped
         else:
             scores.images.append(image)

@@ -83,6 +83,17 @@ def test_path_length_is_equation_15_in_float64(vgg, library_lpips):
     assert ours == pytest.approx(library_lpips(*outputs) / 1e-8, rel=0.02)
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_a_gpu_gives_the_values_of_a_cpu(vgg):
+    x, y = crop(0, 300, 400), crop(2, 300, 400)
+    for name, options in [("niqe", {}), ("psnr", {"test_y_channel": True}), ("ssim", {}), ("lpips", {"weights": vgg})]:
+        metric = METRICS[name]
+        assert metric(x.cuda(), y.cuda(), **options) == pytest.approx(metric(x, y, **options), rel=2e-3), name
+    net = lively(nn.Sequential(nn.Conv2d(3, 12, 3, padding=1), nn.Sigmoid(), nn.PixelShuffle(2)))
+    expected = METRICS["ppl"](net, 2, x, y, 0.3, weights=vgg)
+    assert METRICS["ppl"](net.cuda(), 2, x.cuda(), y.cuda(), 0.3, weights=vgg) == pytest.approx(expected, rel=0.03)
+
+
 def test_frechet_distance_of_a_shift_and_a_stretch():
     x = torch.randn(6, 40, dtype=torch.float64, generator=torch.Generator().manual_seed(0))  # fewer rows than features
     x -= x.mean(0)

@@ -97,6 +97,13 @@ def test_what_does_not_compare_is_not_ranked():
     assert (rows["niqe", "c"]["best"], rows["niqe", "c"]["difference"]) == ("0", "")
 
 
+def test_another_tools_names_are_paired_with_ours():
+    images = [ImageScores(f"p{index}_out", {"niqe": value}) for index, value in ((1, 5), (0, 2))]
+    SetScores("set", {"niqe": MetricInfo(True, {})}, images).write("theirs")
+    row = report(make_run("ours", [3, 6]), "theirs")["niqe", "theirs"]
+    assert (row["set"], row["low_95"], row["high_95"]) == ("Set", "-1.0", "-1.0")
+
+
 def test_fid_is_shown_with_its_weights():
     for name, value in (("a", 50.0), ("b", 40.0)):
         info = MetricInfo(True, {}, "9 pictures against 9; Inception weights mine", value)

@@ -75,7 +75,11 @@ def _outputs(runs: Sequence[Run], set_name: str, name: str) -> Iterator[tuple[Ru
     for run in runs:
         for image in run.sets[set_name].images if set_name in run.sets else ():
             if image.name == name and "output" in image.files:
-                yield run, ", ".join(f"{key.upper()} {value:.4g}" for key, value in image.scores.items()), image.files
+                yield (
+                    run,
+                    ", ".join(f"{key.upper()}\N{NO-BREAK SPACE}{value:.4g}" for key, value in image.scores.items()),
+                    image.files,
+                )
 
 
 def _compare(runs: Sequence[Run], set_name: str, name: str) -> Comparison | None:

@@ -47,7 +47,8 @@ def draw_curves(runs: Sequence[Run]) -> bytes | None:
     """A PNG with a panel for each quantity and a line for each run, or None if no run has statistics."""
     curves = {run.name: read_curves(run.stats) for run in runs if run.stats}
     panels = sorted(
-        {key for one in curves.values() for key in one}, key=lambda key: (not key[0], key[1] in _TITLES, key)
+        {key for one in curves.values() for key in one},
+        key=lambda key: (not key[0], key[1][:2] != "l_", key[1] in _TITLES, key),
     )
     if not panels:
         return None

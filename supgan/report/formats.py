@@ -9,6 +9,8 @@ from supgan_model.set_scores import csv_text
 from .tables import TIME, Cell, Table
 
 _ABSENT = "n/a"
+_FEW = 20
+_SHRINK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
@@ -55,6 +57,8 @@ def grids(tables: Sequence[Table]) -> Iterator[Grid]:
             headers = [f"{run} vs {compared[run]}" if len(bases) > 1 else run for run in runs]
             title = f"{table.metric.upper()}, difference from {'each baseline' if len(bases) > 1 else min(bases)}"
             note = "Brackets: the 95% paired bootstrap interval over pictures. Bold: it excludes zero."
+            if any(cell.interval and (cell.count or 0) < _FEW for cell in cells):
+                note += f" With fewer than {_FEW} pictures it tends to be too narrow."
             yield Grid(title, headers, rows, [note] if any(cell.interval for cell in cells) else [])
 
 
@@ -101,7 +105,7 @@ def latex(tables: Sequence[Table]) -> str:
         text = re.sub(r"[-+]", r"$\g<0>$", text)
         return rf"\textbf{{{text}}}" if bold else text
 
-    lines = [r"% Needs \usepackage{booktabs,adjustbox}"]
+    lines = [r"% Needs \usepackage{booktabs,graphicx}"]
     for grid in grids(tables):
         lines += [
             r"\begin{table}[!htbp]",
@@ -109,13 +113,13 @@ def latex(tables: Sequence[Table]) -> str:
             rf"\caption{{{escape(' '.join([f'{grid.title}.', *grid.notes]))}}}",
         ]
         lines += [
-            r"\begin{adjustbox}{max width=\linewidth}",
+            _SHRINK_TO_FIT,
             rf"\begin{{tabular}}{{l{'r' * len(grid.runs)}}}",
             r"\toprule",
         ]
-        lines += [" & ".join(["Set", *map(escape, grid.runs)]) + r" \\", r"\midrule{}"]
+        lines += [" & ".join(["Set", *map(escape, grid.runs)]) + r" \\", r"\midrule"]
         lines += [" & ".join([escape(name), *(number(*cell) for cell in row)]) + r" \\" for name, row in grid.rows]
-        lines += [r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}", r"\end{table}", ""]
+        lines += [r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""]
     return "\n".join(lines)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from supgan_data.errors import UserError
+from supgan_data.pairing import pair_names
 from supgan_model.set_scores import FOLDER, SetScores
 
 STATS = "stats.jsonl"
@@ -55,7 +56,21 @@ def find_runs(sources: Sequence[str]) -> list[Run]:
     for run in runs:
         if counts[run.name] > 1:
             run.name = Path(os.path.relpath(next(filter(Path.is_dir, run.folders)))).as_posix()
+    _align_names(runs)
     return runs
+
+
+def _align_names(runs: Sequence[Run]) -> None:
+    """Name sets and pictures as the first run does: another tool's may be in `urban100`, and end in `_out`."""
+    first: dict[str, SetScores] = {}
+    for run in runs:
+        for name, scores in list(run.sets.items()):
+            model = first.setdefault(name.casefold(), scores)
+            if model.name not in run.sets:
+                run.sets[model.name] = run.sets.pop(name)
+            pairs = pair_names((one.name for one in scores.images), (one.name for one in model.images))
+            for image in scores.images:
+                image.name = pairs.get(image.name, image.name)
 
 
 def group_runs(runs: Sequence[Run], baselines: Sequence[str]) -> list[Group]:
