@@ -4,20 +4,20 @@ import copy
 import logging
 import time
 from collections import Counter
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from supgan_data.errors import UserError
 
-from . import rewriting
+from . import rewriting, winograd
 from .generators import Generator
 from .inference import Tiler, fold, is_out_of_memory, tile_side
 
 Precision = Literal["auto", "float32", "float16"]
 
-_CPU_SIDE_KNOWN = 832  # their trunks take about 2 kB a pixel
+_CPU_SIDE_KNOWN = 704  # their trunks take about 2 kB a pixel
 _TUNE_AFTER_SECONDS = 2.0  # about what compiling the GPU kernels takes, so waiting for it at most doubles a job
 _GRAPH_PIXELS = 512**2  # beyond this the GPU, not launching its kernels, sets the pace
 _MAX_GRAPHS = 8
@@ -45,8 +45,9 @@ class Engine:
 
     def _load(self, dtype: torch.dtype) -> None:
         self.dtype = dtype
-        self._model = copy.deepcopy(self.generator).to(self.device, dtype)
-        self._known = rewriting.is_known(self._model.net)
+        model = copy.deepcopy(self.generator).to(self.device, dtype)
+        self._model: Any = model
+        self._known = rewriting.is_known(model.net)
         for parameter in self._model.parameters():
             if self._known and parameter.dim() == 4:
                 parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
@@ -54,12 +55,9 @@ class Engine:
         self._shapes_seen: Counter[torch.Size] = Counter()
         self._seconds_run = 0.0
         self._tuned = self.rewritten = False
-        if self.device.type == "cpu":
-            rewriting.tile_upsampler(self._model.net)
-        if self._known and self.device.type == "cpu" and dtype == torch.float32 and _has_onednn():
-            from . import winograd
-
-            rewriting.rewrite(self._model.net, winograd)
+        if self._known and self.device.type == "cpu":
+            kernels = winograd if dtype == torch.float32 and _has_onednn() else None
+            self._model = rewriting.rewrite(model, kernels, on_cpu=True)
             self.rewritten = True
 
     @torch.inference_mode()
@@ -71,10 +69,9 @@ class Engine:
         try:
             from . import fused_cuda
 
-            model = copy.deepcopy(self._model)
-            rewriting.rewrite(model.net, fused_cuda)
+            model = rewriting.rewrite(copy.deepcopy(self._model), fused_cuda, on_cpu=False)
             with torch.cuda.device(self.device):
-                model(torch.zeros(1, model.channels, 16, 16, device=self.device, dtype=self.dtype))
+                model(torch.zeros(1, self.generator.channels, 16, 16, device=self.device, dtype=self.dtype))
         except Exception as error:  # Triton is missing on Windows, and elsewhere needs a C compiler
             logging.getLogger(__name__).info("running without fused kernels: %s", error)
         else:

@@ -60,8 +60,9 @@ class Tiler:
                     part = self.forward(image[..., rows.seen, columns.seen])
                     part = part[..., rows.in_tile(self.scale), columns.in_tile(self.scale)]
                     keep(rows.in_result(self.scale), columns.in_result(self.scale), part)
+                    del part  # before the next tile needs the memory
                 return
-            except (RuntimeError, MemoryError) as error:
+            except (RuntimeError, MemoryError, UserError) as error:  # the last from a tiler inside `forward`
                 if not is_out_of_memory(error):
                     raise
                 side = min(self.side, round((plan[0][0].stop * plan[0][1].stop) ** 0.5))

@@ -119,6 +119,10 @@ class Trunk(nn.Module):
         self.growth = blocks[0][0].out_channels
         self.blocks = [([_Conv(conv) for conv in convs[:-1]], _Conv(convs[-1], RESIDUAL_GAIN)) for convs in blocks]
 
+    @staticmethod
+    def takes(first: nn.Conv2d) -> bool:
+        return True
+
     def forward(self, x: Tensor) -> Tensor:
         _, channels, height, width = x.shape
         features, grown = _Map.of(x), _Map(height, width, self.growth)

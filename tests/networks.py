@@ -15,7 +15,7 @@ BUILDERS = {
     "compact": lambda: SRVGGNetCompact(num_feat=32, num_conv=3),
     "compact_x3": lambda: SRVGGNetCompact(num_feat=24, num_conv=2, upscale=3),
     "mfeb": lambda: MFEBGenerator(num_feat=16, num_block=1, num_grow_ch=8),
-    "mfeb_light_x2": lambda: MFEBGenerator(scale=2, num_feat=16, num_block=1, num_grow_ch=16, upsampler="light"),
+    "mfeb_light_x2": lambda: MFEBGenerator(scale=2, num_feat=32, num_block=1, upsampler="light"),
 }
 
 

@@ -10,6 +10,7 @@ from networks import BUILDERS, random_network, saved
 from torch import nn
 from torch.nn import functional as F
 
+from supgan_arch.mfeb_arch import LightHead
 from supgan_arch.pam_srgan_arch import PAMSRGANGenerator
 from supgan_data.errors import UserError
 from supgan_model import inference, rewriting, winograd
@@ -107,19 +108,27 @@ def test_the_fast_cpu_path_agrees_with_the_plain_network(generator, height, widt
     image = torch.rand(1, 3, height, width)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(winograd, "_STRIP_PIXELS", strip)
-        torch.testing.assert_close(Engine(generator, CPU).forward(image), generator(image), atol=2e-5, rtol=0)
+        torch.testing.assert_close(
+            Engine(generator, CPU).forward(image).clamp(0, 1), generator(image), atol=2e-5, rtol=0
+        )
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the compiled kernels are tested instead")
 def test_the_gpu_kernels_agree_with_the_plain_network_in_tritons_interpreter(generator, monkeypatch):
-    pytest.importorskip("triton")
+    pytest.importorskip("supgan_arch.dense_kernels")  # needs Triton, and must not be imported as interpreted
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     spec = importlib.util.find_spec("supgan_model.fused_cuda")
-    kernels = importlib.util.module_from_spec(spec)  # a private copy, so that GPU tests get the compiled kernel
+    kernels = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(kernels)
-    fast, image = copy.deepcopy(generator), torch.rand(1, 3, 5, 7)
-    rewriting.rewrite(fast.net, kernels)
-    assert any(isinstance(module, kernels.Trunk | kernels.Chain) for module in fast.modules())
-    torch.testing.assert_close(fast(image), generator(image), atol=1e-5, rtol=0)
+    fast, image = rewriting.rewrite(copy.deepcopy(generator), kernels, on_cpu=False), torch.rand(1, 3, 5, 7)
+    assert any(isinstance(module, kernels.Chain | LightHead) for module in fast.modules())
+    torch.testing.assert_close(fast(image).clamp(0, 1), generator(image), atol=1e-5, rtol=0)
+
+
+def test_a_cpu_without_onednn_gets_the_same_result(generator, monkeypatch):
+    monkeypatch.setattr("supgan_model.engine._has_onednn", lambda: False)
+    image = torch.rand(1, 3, 9, 13)
+    torch.testing.assert_close(Engine(generator, CPU).forward(image).clamp(0, 1), generator(image))
 
 
 def test_overflow_in_half_precision_is_redone_in_float32(tmp_path):
@@ -128,7 +137,7 @@ def test_overflow_in_half_precision_is_redone_in_float32(tmp_path):
     net.body[2].weight *= 100
     net.body[4].weight /= 3e6
     engine = Engine(load_generator(saved(net, tmp_path)), CPU, "float16")
-    torch.testing.assert_close(engine.forward(image), net(image).clamp(0, 1), atol=1e-4, rtol=0)
+    torch.testing.assert_close(engine.forward(image), net(image), atol=1e-4, rtol=0)
     assert engine.dtype == torch.float32
 
 
