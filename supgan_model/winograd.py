@@ -15,7 +15,7 @@ from supgan_arch.dense_block import RESIDUAL_GAIN, SLOPE
 
 ROWS = 6
 _POINTS = (1.0, -1.0, 2.0, -2.0, 0.5, -0.5, 0.0)  # and infinity
-_STRIP_PIXELS = 8192  # for each thread: what keeps a strip's temporaries in its cache
+_STRIP_PIXELS = 16384  # for each thread: what keeps a strip's temporaries in its cache
 _GEOMETRY = ([0, 1], [1, 1], [1, 1], 1)  # padding, stride, dilation, groups
 
 
@@ -58,11 +58,11 @@ class _Map:
         return self.padded[1 + strip.start * ROWS : 1 + strip.stop * ROWS]
 
     def spread(self, strip: slice, out: Tensor | None = None) -> Tensor:
-        """(8, groups, W, C) for a strip of groups."""
+        """(8, groups, W, C) for a strip of groups: a view of `out`, whose first two axes are the other way round."""
         windows = self.padded.flatten(1).unfold(0, ROWS + 2, ROWS)[strip].transpose(1, 2)
-        out = torch.empty(ROWS + 2, len(windows), *self.padded.shape[1:]) if out is None else out
-        torch.bmm(_SPREAD.expand(len(windows), -1, -1), windows, out=out.flatten(2).transpose(0, 1))
-        return out
+        out = torch.empty(len(windows), ROWS + 2, *self.padded.shape[1:]) if out is None else out
+        torch.bmm(_SPREAD.expand(len(windows), -1, -1), windows, out=out.flatten(2))  # threaded only if contiguous
+        return out.transpose(0, 1)
 
 
 class _Conv:
@@ -127,11 +127,11 @@ class Trunk(nn.Module):
         _, channels, height, width = x.shape
         features, grown = _Map.of(x), _Map(height, width, self.growth)
         before = features.pixels.clone()
-        spreads = [torch.empty(ROWS + 2, features.groups, width, c) for c in (channels, *[self.growth] * 4)]
+        spreads = [torch.empty(features.groups, ROWS + 2, width, c) for c in (channels, *[self.growth] * 4)]
         everything, strips = slice(None), features.strips()
 
         def joined(count: int, strip: slice) -> Tensor:
-            return spreads[0][:, strip] if count == 1 else torch.cat([s[:, strip] for s in spreads[:count]], 3)
+            return torch.cat([spread[strip].transpose(0, 1) for spread in spreads[:count]], 3)
 
         for index, (growing, last) in enumerate(self.blocks, 1):
             features.spread(everything, spreads[0])
