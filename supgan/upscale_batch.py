@@ -62,7 +62,7 @@ class Batch:
 
     def _keeps_result(self, job: Job) -> bool:
         """Whether only the comparison is still to be made."""
-        return not self.overwrite and job.target.exists()
+        return not self.overwrite and job.target.is_file()
 
     def _enlarge(self, job: Job, picture: Picture, bar: tqdm) -> Picture | None:
         if self._keeps_result(job):

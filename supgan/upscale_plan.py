@@ -19,6 +19,9 @@ class Job:
     target: Path
     comparison: Path | None
 
+    def is_finished(self) -> bool:
+        return self.target.is_file() and (self.comparison is None or self.comparison.is_file())
+
 
 def plan_jobs(inputs: Sequence[Path], output: Path, suffix: str | None, compare: bool) -> list[Job]:
     """`suffix`, such as ".png", is that of the format to convert to. Raises before anything is written."""

@@ -78,18 +78,25 @@ def write_picture(path: str | Path, picture: Picture, format: str | None = None,
         raise UserError(f"{path}: {error}") from None
     picture = _fitted(picture, format)
     with atomic_path(path) as partial:
-        if format == "TIFF":
-            _write_tiff(partial, picture)
-        elif format == "HEIF":
-            _write_heif(partial, picture, quality or QUALITY)
-        elif picture.frames[0].dtype == np.uint16:
-            partial.write_bytes(_encode_16_bit(picture, format))
-        else:
-            images = [_to_palette(frame) if format == "GIF" else to_pil(frame) for frame in picture.frames]
-            options = _metadata(picture, format) | _codec_options(picture, format, quality)
-            if len(images) > 1:
-                options |= _animation_options(picture, format) | {"append_images": images[1:]}
-            images[0].save(partial, format, **options)
+        try:
+            _write(partial, picture, format, quality)
+        except (ValueError, RuntimeError, struct.error) as error:  # an encoder refuses some metadata, for example
+            raise UserError(f"{path}: cannot write it as {format} ({str(error).strip()}).") from error
+
+
+def _write(path: Path, picture: Picture, format: str, quality: int | None) -> None:
+    if format == "TIFF":
+        _write_tiff(path, picture)
+    elif format == "HEIF":
+        _write_heif(path, picture, quality or QUALITY)
+    elif picture.frames[0].dtype == np.uint16:
+        path.write_bytes(_encode_16_bit(picture, format))
+    else:
+        images = [_to_palette(frame) if format == "GIF" else to_pil(frame) for frame in picture.frames]
+        options = _metadata(picture, format) | _codec_options(picture, format, quality)
+        if len(images) > 1:
+            options |= _animation_options(picture, format) | {"append_images": images[1:]}
+        images[0].save(path, format, **options)
 
 
 def _fitted(picture: Picture, format: str) -> Picture:

@@ -13,11 +13,12 @@ from supgan_data.errors import UserError
 
 from . import rewriting, winograd
 from .generators import Generator
-from .inference import Tiler, fold, is_out_of_memory, tile_side
+from .inference import Tiler, fold, is_out_of_memory, tile_margin, tile_side
 
 Precision = Literal["auto", "float32", "float16"]
 
-_CPU_SIDE_KNOWN = 704  # their trunks take about 2 kB a pixel
+# Rewritten networks take about 2 kB a pixel. The deep ones need large tiles to make up for their margins.
+_CPU_SIDE_SHALLOW, _CPU_SIDE_DEEP = 576, 768
 _TUNE_AFTER_SECONDS = 2.0  # about what compiling the GPU kernels takes, so waiting for it at most doubles a job
 _GRAPH_PIXELS = 512**2  # beyond this the GPU, not launching its kernels, sets the pace
 _MAX_GRAPHS = 8
@@ -39,8 +40,10 @@ class Engine:
         margin = rewriting.margin_for(generator.net)
         if tile is not None and tile < 1:
             raise UserError(f"the tile size must be positive, not {tile}.")
-        side = (_CPU_SIDE_KNOWN if self._known and device.type == "cpu" else tile_side(device)) * fold(generator.net)
-        side = side if tile is None else tile + 2 * margin
+        side = tile_side(device)
+        if self._known and device.type == "cpu":
+            side = _CPU_SIDE_SHALLOW if margin < tile_margin(generator.net) else _CPU_SIDE_DEEP
+        side = side * fold(generator.net) if tile is None else tile + 2 * margin
         self.tiler = Tiler(self.forward, generator.scale, side, margin, generator.tile_multiple)
 
     def _load(self, dtype: torch.dtype) -> None:

@@ -14,12 +14,12 @@ from supgan_data.errors import UserError
 
 from .tiling import tiles
 
-MARGIN = 80
+MARGIN = 96
 """Input pixels that a tile sees beyond what is kept of it.
 
-On textured photos Real-ESRGAN's weights leave seams of up to 28 levels of 255 with 32 pixels, and of 5 with 56.
+On textured photos Real-ESRGAN's weights leave seams of up to 28 levels of 255 with 32 pixels, and of 5 with 80.
 """
-_SIDES = {"cpu": 448, "mps": 512, "cuda": 1024}
+_SIDES = {"cpu": 512, "mps": 640, "cuda": 1024}
 _SMALLEST_CORE = 16
 
 

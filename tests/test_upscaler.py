@@ -170,8 +170,8 @@ def test_real_esrgan_agrees_with_basicsr_whole_and_in_tiles(assets):
     weights = assets / "weights" / "RealESRGAN_x4plus.pth"
     net = RRDBNet(3, 3)
     net.load_state_dict(torch.load(weights)["params_ema"])
-    photo = read_rgb(assets / "kodak" / "kodim13.png")[200:248, 100:356]  # rocks: the worst seams seen
+    photo = read_rgb(assets / "kodak" / "kodim13.png")[200:248, 100:388]  # rocks: the worst seams seen
     with torch.no_grad():
         expected = net(torch.from_numpy(photo).permute(2, 0, 1)[None] / 255)[0].permute(1, 2, 0).clamp(0, 1) * 255
     assert np.abs(Upscaler(weights, device="cpu")(photo) - expected.numpy()).max() < 0.51
-    assert np.abs(Upscaler(weights, device="cpu", tile=32)(photo) - expected.numpy()).max() <= 3
+    assert np.abs(Upscaler(weights, device="cpu", tile=48)(photo) - expected.numpy()).max() <= 3

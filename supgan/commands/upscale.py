@@ -46,9 +46,7 @@ def run(args: argparse.Namespace) -> int:
     warnings.filterwarnings("ignore", module=r"PIL\.")  # about metadata that is passed over; they name no file
     suffix = args.format and f".{args.format}"
     jobs = plan_jobs(args.inputs, args.output, suffix, args.compare)
-    to_do = [
-        job for job in jobs if args.overwrite or not (job.target.exists() and (job.comparison or job.target).exists())
-    ]
+    to_do = [job for job in jobs if args.overwrite or not job.is_finished()]
     upscaler = Upscaler(
         args.model,
         device=args.device,
