@@ -113,7 +113,7 @@ class Bench:
                 self._reset_peak()
                 self._time(steps[name], 16 if self.on_gpu else 1)
                 row[f"{name} memory"] = self._peak() - held
-                pace[name] = self._time(steps[name], 30 if self.on_gpu else 1)
+                pace[name] = self._time(steps[name], 8 if self.on_gpu else 1)
             times: dict[str, list[float]] = {name: [] for name in steps}
             for _, (name, step) in itertools.product(range(3 if self.on_gpu else 5), steps.items()):
                 times[name].append(self._time(step, max(1, round(seconds / pace[name]))))
@@ -182,7 +182,7 @@ def _tune(model: Any) -> None:
 
 def training_cases(device: torch.device, scratch: Path) -> Iterator[dict[str, Any]]:
     bench = Bench(device, scratch)
-    seconds = 1.0 if bench.on_gpu else 2.0
+    seconds = 0.6 if bench.on_gpu else 2.0
     size = f"batch {bench.batch_size}"
     for work, overrides in (
         ("GAN step, RRDBNet", []),

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 
 from .dense_block import RESIDUAL_GAIN, SLOPE
 
-LAUNCH = {"PIXELS": 128, "num_warps": 4, "num_stages": 3}
+_LAUNCH = {"PIXELS": 128, "num_warps": 4, "num_stages": 3}  # the fastest of eight settings on an H100
 
 
 @triton.jit(do_not_specialize=["pixels", "height", "width"])
@@ -76,11 +76,16 @@ def _launch(source: Tensor, weight: Tensor, bias: Tensor, other: Tensor, target:
     """`source`, `other` and `target` are (B, H, W, C) slices of columns."""
     batch, height, width, depth = source.shape
     pixels = batch * height * width
-    grid = (triton.cdiv(pixels, LAUNCH["PIXELS"] - 2), target.shape[3] // 32)
+    grid = (triton.cdiv(pixels, _LAUNCH["PIXELS"] - 2), target.shape[3] // 32)
     _convolve[grid](
         source, weight, bias, other, target, pixels, height, width, depth,
-        WIDE=source.stride(2), TARGET_WIDE=target.stride(2), SLOPE=SLOPE, **flags, **LAUNCH,
+        WIDE=source.stride(2), TARGET_WIDE=target.stride(2), SLOPE=SLOPE, **flags, **_LAUNCH,
     )  # fmt: skip
+
+
+def _copy(source: Tensor, columns: Tensor) -> None:
+    """PyTorch copies into a slice one element at a time, so the elements are made 16 bytes wide."""
+    columns.view(torch.complex128).copy_(source.contiguous().view(-1).view(source.shape).view(torch.complex128))
 
 
 class _FusedBlock(torch.autograd.Function):
@@ -91,7 +96,7 @@ class _FusedBlock(torch.autograd.Function):
         feat, wide = x.shape[3], len(weight)
         grow = (wide - feat) // 4
         maps, out = x.new_empty((*x.shape[:3], wide)), x.new_empty(x.shape)
-        maps[..., :feat] = x
+        _copy(x, maps[..., :feat])
         for done in range(0, 5 * grow, grow):
             last = done == 4 * grow
             target = out if last else maps[..., feat + done : feat + done + grow]
@@ -105,7 +110,7 @@ class _FusedBlock(torch.autograd.Function):
         feat = grad_out.shape[3]
         grow = (len(weight) - feat) // 4
         grads, grad_x = torch.empty_like(maps), maps.new_empty(grad_out.shape)
-        grads[..., 4 * grow :] = grad_out
+        _copy(grad_out, grads[..., 4 * grow :])
         for done in range(3 * grow, -1, -grow):
             own, later = slice(feat + done, None), slice(done + grow, None)
             target = grads[..., done : done + grow]
@@ -115,7 +120,9 @@ class _FusedBlock(torch.autograd.Function):
             *(tensor.permute(0, 3, 1, 2) for tensor in (grads, maps, weight)),
             None, (1, 1), (1, 1), (1, 1), False, (0, 0), 1, (False, True, False),
         )  # fmt: skip
-        return grad_x, grad_weight.permute(0, 2, 3, 1), grads.sum((0, 1, 2), dtype=bias.dtype)
+        # In two stages, since one sum into so few columns leaves most of the GPU idle.
+        grad_bias = grads.sum(1, dtype=bias.dtype).sum((0, 1))
+        return grad_x, grad_weight.permute(0, 2, 3, 1), grad_bias
 
 
 def fused_trunk(x: Tensor, blocks: Sequence[Sequence[Any]]) -> Tensor:
@@ -128,7 +135,7 @@ def fused_trunk(x: Tensor, blocks: Sequence[Sequence[Any]]) -> Tensor:
         biases.append(torch.stack([conv.bias for conv in convs]).float() * gain)
     packed = list(zip(torch.cat(weights, 1).unbind(), torch.cat(biases, 1).unbind(), strict=True))
 
-    x = x.permute(0, 2, 3, 1)
+    x = x.permute(0, 2, 3, 1).contiguous()
     for first in range(0, len(packed), 3):
         inner = x
         for weight, bias in packed[first : first + 3]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .dense_block import SLOPE, Trunk
-from .precision import without_autocast
+from .precision import in_float32
 
 # (kernel size, channels) of each convolution in the five pathways.
 PATHWAYS = (
@@ -42,12 +42,6 @@ def _pad_to_multiple(x: Tensor, multiple: int) -> Tensor:
     )
 
 
-def _in_float32(conv: nn.Conv2d, x: Tensor) -> Tensor:
-    """The layer that makes pixels: bfloat16 has too few digits for 256 levels, so it is kept out of autocast."""
-    with without_autocast(x):
-        return conv(x.to(conv.weight.dtype))
-
-
 class MFEB(nn.Module):
     """Eq. 1 and the mixing: (B, C, H, W) to (B, num_feat, H, W)."""
 
@@ -78,7 +72,7 @@ class ESRGANHead(nn.Module):
     def forward(self, features: Tensor, image: Tensor) -> Tensor:
         for conv in (self.up1, self.up2):
             features = F.leaky_relu(conv(F.interpolate(features, scale_factor=2.0)), SLOPE, inplace=True)
-        return _in_float32(self.out, F.leaky_relu(self.refine(features), SLOPE, inplace=True))
+        return in_float32(self.out, F.leaky_relu(self.refine(features), SLOPE, inplace=True))
 
 
 class LightHead(nn.Module):
@@ -92,7 +86,7 @@ class LightHead(nn.Module):
             nn.init.zeros_(parameter)  # random weights would start as a 4×4 grid pattern
 
     def forward(self, features: Tensor, image: Tensor) -> Tensor:
-        correction = F.pixel_shuffle(_in_float32(self.subpixel, F.leaky_relu(features, SLOPE)), 4)
+        correction = F.pixel_shuffle(in_float32(self.subpixel, F.leaky_relu(features, SLOPE)), 4)
         return F.interpolate(image, scale_factor=float(self.scale), mode="bilinear") + correction
 
 

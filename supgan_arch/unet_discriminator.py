@@ -36,19 +36,39 @@ def _double(x: Tensor) -> Tensor:
 class UNetDiscriminator(UNetDiscriminatorSN):
     """(B, C, H, W) to a logit for each pixel. H and W are multiples of 8."""
 
-    def _layer(self, index: int, x: Tensor) -> Tensor:
-        conv = getattr(self, f"conv{index}")
-        with without_autocast(x):  # the spectral norm's power iteration needs float32
-            for hook in conv._forward_pre_hooks.values():
-                hook(conv, None)
-        return F.leaky_relu(conv.forward(x), 0.2, inplace=True)
-
     def forward(self, x: Tensor, return_features: bool = False) -> Tensor | tuple[Tensor, list[Tensor]]:
-        features = []
-        for index in range(4):
-            features.append(x := self._layer(index, x))
-        for index in range(4, 7):
-            x = self._layer(index, _double(x))
-            x = x + features[6 - index] if self.skip_connection else x
-        logits = self.conv9(self._layer(8, self._layer(7, x)))
+        with without_autocast(x), torch.no_grad():
+            vectors = self._singular_vectors()
+        logits, features = self._layers(x, vectors, return_features)
         return (logits, features) if return_features else logits
+
+    def compile(self, **settings: Any) -> None:  # type: ignore[override]
+        """In two parts. As one, the compiler drops the vectors' copies, which the next pass then overwrites."""
+        for name in ("_singular_vectors", "_layers"):
+            setattr(self, name, torch.compile(getattr(self, name), **settings))
+
+    def _normalised(self) -> list[Any]:
+        return [getattr(self, f"conv{index}") for index in range(1, 9)]
+
+    def _singular_vectors(self) -> list[Tensor]:
+        """The spectral norm's u·vᵀ for each layer, shaped as its weight. Training advances u and v by one iteration."""
+        products = []
+        for conv in self._normalised():
+            matrix, u, v = conv.weight_orig.flatten(1), conv.weight_u, conv.weight_v
+            if self.training:
+                v.copy_(F.normalize(u @ matrix, dim=0))
+                u.copy_(F.normalize(matrix @ v, dim=0))
+            products.append(torch.outer(u, v).view(conv.weight_orig.shape))
+        return products
+
+    def _layers(self, x: Tensor, vectors: list[Tensor], return_features: bool) -> tuple[Tensor, list[Tensor]]:
+        features = [x := F.leaky_relu(self.conv0(x), 0.2, inplace=True)]
+        for index, (conv, product) in enumerate(zip(self._normalised(), vectors, strict=True), 1):
+            weight = conv.weight_orig / (conv.weight_orig * product).sum()
+            rising = 4 <= index <= 6
+            x = F.leaky_relu(F.conv2d(_double(x) if rising else x, weight, None, conv.stride, 1), 0.2, inplace=True)
+            if index < 4:
+                features.append(x)
+            elif rising and self.skip_connection:
+                x = x + features[6 - index]
+        return self.conv9(x), features if return_features else []

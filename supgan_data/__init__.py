@@ -2,6 +2,6 @@
 
 import supgan_compat  # noqa: F401
 
-from . import face_dataset, folder_dataset, four_patch_dataset
+from . import face_box_dataset, face_dataset, folder_dataset, four_patch_dataset
 
-__all__ = ["face_dataset", "folder_dataset", "four_patch_dataset"]
+__all__ = ["face_box_dataset", "face_dataset", "folder_dataset", "four_patch_dataset"]

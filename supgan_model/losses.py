@@ -37,10 +37,14 @@ def _as_fake(criterion: GANLoss, logits: Tensor) -> Tensor:
 
 
 def discriminator_losses(criterion: GANLoss, real: Tensor, fake: Tensor, relativistic: bool) -> tuple[Tensor, Tensor]:
-    """The discriminator's losses on real and on generated pictures."""
+    """The discriminator's losses on real and on generated pictures.
+
+    Gradients flow through the relativistic means. BasicSR holds them constant, which leaves a pull on the logits'
+    common offset: it grew past 1,000 within 5,000 steps, where bfloat16 cannot tell real from generated.
+    """
     if not relativistic:
         return criterion(real, True, is_disc=True), criterion(fake, False, is_disc=True)
-    real, fake = real - fake.detach().mean(), fake - real.detach().mean()
+    real, fake = real - fake.mean(), fake - real.mean()
     return criterion(real, True, is_disc=True) / 2, criterion(fake, False, is_disc=True) / 2
 
 

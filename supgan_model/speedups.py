@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from supgan_arch.dense_block import Trunk
+from supgan_arch.unet_discriminator import UNetDiscriminator
 
 from .schema import Training
 
@@ -41,6 +42,8 @@ def compile_network(network: nn.Module, bfloat16: bool) -> None:
     from torch._functorch import config
 
     config.donated_buffer = False  # the discriminator's graph is run backward twice
+    if not isinstance(network, UNetDiscriminator) and any(name.endswith("_u") for name, _ in network.named_buffers()):
+        return  # a spectral norm from elsewhere; `UNetDiscriminator.compile` says what would go wrong
     if not any(isinstance(part, Trunk) for part in network.children()):
         network.compile(dynamic=False)
         return

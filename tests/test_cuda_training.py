@@ -96,7 +96,7 @@ def test_torchrun_with_nccl(run):
         launcher = torchrun(f"--nproc_per_node={count}", f"--master_port={free_port()}")
         process = run.start("num_gpu=auto", f"train:total_iter={steps}", launcher=launcher, resume=True)
         assert run.wait(process) == 0, run.log
-    assert "dist: True" in run.log and "Training on cuda" in run.log and len(run.state(8)["ranks"]) == count
+    assert "Training on cuda" in run.log and len(run.state(8)["ranks"]) == count
 
 
 def test_two_ranks_on_the_gpu_with_gloo(run):

@@ -127,7 +127,11 @@ def test_our_layers_equal_basicsrs(stock_class, arguments):
     ours.load_state_dict(stock.state_dict())
     x = torch.rand(2, 3, 16, 16)
     for _ in range(2):  # the spectral norm's vectors move on
-        torch.testing.assert_close(ours(x), stock(x))
+        outputs = ours(x), stock(x)
+        torch.testing.assert_close(*outputs)
+        for output in outputs:
+            output.square().sum().backward()
+    torch.testing.assert_close(*({name: p.grad for name, p in net.named_parameters()} for net in (ours, stock)))
 
 
 def test_gradient_of_the_bilinear_doubling():

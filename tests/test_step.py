@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from basicsr.losses.basic_loss import PerceptualLoss as StockPerceptualLoss
+from basicsr.losses.gan_loss import GANLoss
 from basicsr.models import lr_scheduler
 from basicsr.utils import USMSharp
 from torch.nn import functional as F
@@ -14,7 +15,7 @@ from supgan_data.degradations import DegradationOptions
 from supgan_data.pairs import PairMaker
 from supgan_model import schema
 from supgan_model.gradients import Gradients
-from supgan_model.losses import PerceptualLoss, pixel_weight
+from supgan_model.losses import PerceptualLoss, discriminator_losses, pixel_weight
 from supgan_model.networks import build_network
 from supgan_model.objective import Objective, sample_weights
 from supgan_model.schedule import learning_rate
@@ -111,10 +112,8 @@ def test_step_has_the_gradients_of_equation_2(relativistic, random_vgg, monkeypa
         adversarial = (adversarial - (1 - belief(gt, output)).log().mean()) / 2
     (pixel + stock_perceptual_loss(random_vgg, monkeypatch)(output, gt)[0] + 30 * adversarial).backward()
     net_d.zero_grad()
-    real, fake = net_d(gt), net_d(output.detach())
-    if relativistic:  # ESRGANModel holds the means constant, and halves the terms
-        real, fake = real - fake.mean().item(), fake - real.mean().item()
-    (-(real.sigmoid().log().mean() + (1 - fake.sigmoid()).log().mean()) / (1 + relativistic)).backward()
+    output = output.detach()
+    (-(belief(gt, output).log().mean() + (1 - belief(output, gt)).log().mean()) / (1 + relativistic)).backward()
 
     passes = []
     networks["d"].register_forward_hook(lambda *_: passes.append(1))
@@ -122,6 +121,13 @@ def test_step_has_the_gradients_of_equation_2(relativistic, random_vgg, monkeypa
     assert len(passes) == 2
     assert distance(grads(networks["g"]), grads(net_g)) < 1e-3
     assert distance(grads(networks["d"]), grads(net_d)) < 1e-3
+
+
+def test_relativistic_loss_does_not_pull_on_the_logits_offset():
+    offset = torch.zeros((), requires_grad=True)
+    real, fake = torch.tensor([0.0, 0.0, 9.0]) + offset, torch.zeros(3) + offset
+    sum(discriminator_losses(GANLoss("vanilla"), real, fake, relativistic=True)).backward()
+    assert offset.grad.abs() < 1e-7
 
 
 def test_perceptual_loss_equals_basicsrs(random_vgg, monkeypatch):
@@ -154,11 +160,18 @@ def test_step_never_reads_a_value_back(chain, random_vgg):
     assert Gradients(objective, networks)(pairs[-1]).is_meta
 
 
-def test_networks_compile_without_graph_breaks():
-    _, networks, pairs = setup(gan_opt={})
-    for network in (networks["g"], networks["d"].eval()):
-        x = pairs["lq"] / 255
-        torch.testing.assert_close(torch.compile(network, fullgraph=True, backend="eager")(x), network(x))
+def test_networks_compile_without_graph_breaks(monkeypatch):
+    objective, networks, pairs = setup(gan_opt={})
+    gradients, results = Gradients(objective, networks), []
+    start = copy.deepcopy(networks["d"].train().state_dict())
+    for compiled in (False, True):
+        networks["d"].load_state_dict(start)
+        for network in networks.values() if compiled else ():
+            network.compile(fullgraph=True, backend="aot_eager")
+        monkeypatch.setattr("torch._functorch.config.donated_buffer", False)
+        gradients(pairs)
+        results.append(gradients.buffer.clone())
+    assert distance(*results) < 1e-4
 
 
 @pytest.mark.parametrize(

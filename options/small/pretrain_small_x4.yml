@@ -1,11 +1,11 @@
-# The bundled model's first phase, from random weights.
+# The bundled model's first phase, from random weights. It is sized for a few minutes on a GPU.
 base: train_small_x4.yml
 name: pretrain_small_x4
 
 network_d: ~
 
 datasets:
-  train: {batch_size_per_gpu: 24}
+  train: {gt_size: 160, batch_size_per_gpu: 24, num_worker_per_gpu: 7}
 
 path:
   pretrain_network_g: ~
@@ -14,7 +14,14 @@ train:
   total_iter: 20000
   optim_g: {lr: 6.0e-4}
   warmup_iter: 200
-  scheduler: {type: CosineAnnealingRestartLR, periods: [20000], eta_min: 2.0e-5}
+  scheduler: {type: CosineAnnealingRestartLR, periods: [20000], eta_min: 2.0e-5, milestones: ~}
   bhftm_opt: ~
   perceptual_opt: ~
   gan_opt: ~
+
+val:
+  val_freq: 2000
+  metrics: {niqe: ~}
+
+logger:
+  save_checkpoint_freq: 2000

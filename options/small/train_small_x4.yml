@@ -1,4 +1,4 @@
-# The bundled model's second phase: all of SupGAN, at a size that one GPU trains in minutes.
+# The bundled model's second phase: all of SupGAN, at a size that two CPU cores train in an hour or two.
 base: ../train_supgan_x4.yml
 name: train_small_x4
 
@@ -6,10 +6,16 @@ datasets:
   train:
     name: photos
     dataroot_gt: datasets/photos
-    gt_size: 192
+    gt_size: 96
     use_rot: true
-    num_worker_per_gpu: 12
+    batch_size_per_gpu: 4
+    num_worker_per_gpu: 0
     cache_mb: 400
+  val:  # Kodak 1 to 8, from `supgan prepare KODAK_1_TO_8 datasets/kodak_val --pairs`
+    name: pairs
+    type: ImageFolderDataset
+    dataroot_gt: datasets/kodak_val/gt
+    dataroot_lq: datasets/kodak_val/lq
 
 network_g:
   num_block: 2
@@ -22,5 +28,15 @@ path:
   pretrain_network_g: experiments/pretrain_small_x4/models/net_g_latest.pth
 
 train:
-  total_iter: 30000
+  total_iter: 14000
+  optim_g: {lr: 2.0e-4}
+  optim_d: {lr: 2.0e-4}
+  scheduler: {type: MultiStepLR, milestones: [7000, 10000, 12500], gamma: 0.5}
   perceptual_opt: {vgg_type: vgg16}
+  gan_opt: {loss_weight: 1.0}  # ten times the paper's, so that texture appears within a short run
+
+val:
+  val_freq: 1000
+
+logger:
+  save_checkpoint_freq: 1000
