@@ -16,7 +16,7 @@ datasets:
     dataroot_gt: bundled:samples/photos  # or a folder of your own
     gt_size: 96
     batch_size_per_gpu: 4
-    num_worker_per_gpu: 1
+    num_worker_per_gpu: 0
     cache_mb: 64
 
 network_g:

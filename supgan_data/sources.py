@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -110,7 +111,9 @@ def _listed(meta_info: str, columns: Sequence[Sequence[str]]) -> list[list[Entry
     keys = {root: {entry.name for entry in list_root(root)} for roots in columns for root in roots if is_lmdb(root)}
 
     def locate(name: str, roots: Sequence[str]) -> Entry | None:
-        for spelling in dict.fromkeys((name.strip("\"'").replace("\\", "/").removeprefix("./"), name)):
+        plain = name.strip("\"'").replace("\\", "/").removeprefix("./")
+        # macOS stores accents as separate characters.
+        for spelling in dict.fromkeys((plain, name, normalize("NFC", plain), normalize("NFD", plain))):
             for root in roots:
                 if root not in keys:
                     if os.path.exists(os.path.join(root, spelling)):

@@ -19,6 +19,11 @@ from supgan_data.files import PARTIAL_PREFIX, atomic_path
 
 from .weights import FORMAT_VERSION, read_file
 
+_HARMLESS_OPTIONS = (
+    *("name", "path", "val", "logger", "dist_params", "train:total_iter", "datasets:val"),
+    *("datasets:train:num_worker_per_gpu", "datasets:train:cache_mb"),
+)
+
 
 def on_cpu(content: Any) -> Any:
     return tree_map_only(torch.Tensor, lambda tensor: tensor.detach().cpu(), content)
@@ -83,7 +88,7 @@ def load_checkpoint(state_path: str | Path) -> dict[str, Any]:
 
 def load_newest(run: str | Path) -> tuple[dict[str, Any] | None, list[str]]:
     """The newest checkpoint that can be read, if there are any, and why newer ones were passed over."""
-    reasons = []
+    reasons: list[str] = []
     for path in Checkpoints(run).state_paths():
         try:
             return load_checkpoint(path), reasons
@@ -92,3 +97,12 @@ def load_newest(run: str | Path) -> tuple[dict[str, Any] | None, list[str]]:
     if reasons:
         raise UserError("\n".join([f"{run}: none of its checkpoints can be resumed. Nothing was changed.", *reasons]))
     return None, []
+
+
+def option_changes(saved: Any, current: Any, key: str = "") -> Iterator[str]:
+    """What differs between a state's options and today's, as far as it changes the weights."""
+    if isinstance(saved, dict) and isinstance(current, dict):
+        for name in (name for name in saved if name in current):
+            yield from option_changes(saved[name], current[name], f"{key}:{name}".lstrip(":"))
+    elif saved != current and not key.startswith(_HARMLESS_OPTIONS):
+        yield f"{key} was {saved} and is {current}"

@@ -73,8 +73,10 @@ class Engine:
             from . import fused_cuda
 
             model = rewriting.rewrite(copy.deepcopy(self._model), fused_cuda, on_cpu=False)
-            with torch.cuda.device(self.device):
-                model(torch.zeros(1, self.generator.channels, 16, 16, device=self.device, dtype=self.dtype))
+            trial = torch.rand(1, self.generator.channels, 24, 20, generator=torch.Generator().manual_seed(0))
+            trial = trial.to(self.device, self.dtype, memory_format=torch.channels_last)
+            with torch.cuda.device(self.device):  # kernels are compiled for each GPU, so each checks its own
+                torch.testing.assert_close(model(trial), self._model(trial), atol=0.02, rtol=0.02)
         except Exception as error:  # Triton is missing on Windows, and elsewhere needs a C compiler
             logging.getLogger(__name__).info("running without fused kernels: %s", error)
         else:

@@ -93,7 +93,7 @@ def _parse(text: str | bytes, where: str, problems: list[str]) -> Any:
         return _unshared(loader.construct_document(node))
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise UserError(f"{where}: {line}{error.problem}. It must be plain YAML, indented with spaces.") from error
+        raise UserError(f"{where}: {line}{error.problem}. It must be plain YAML, with ordinary spaces.") from error
     except yaml.YAMLError as error:
         raise UserError(f"{where}: is not UTF-8 text. Save it as UTF-8.") from error
     except RecursionError as error:

@@ -6,10 +6,13 @@ from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from supgan_data.face_box_dataset import FaceBoxOptions
+from supgan_data.face_dataset import FaceOptions
 from supgan_data.folder_dataset import ImageFolderOptions
 from supgan_data.four_patch_dataset import FourPatchOptions
 from supgan_data.options import Block
 
+from .detector_model import DetectorOptions
 from .schema import BHFTMOptions
 from .validation_errors import nested_block
 
@@ -29,7 +32,7 @@ This page is generated from the schema that checks every option file before the 
   A generator's `scale` or `upscale` is filled in from the top-level `scale`.
 - Each run saves its options, with every default filled in, as `experiments/<name>/options.yml`.
 
-[scoring.md](scoring.md) has the metrics' options, and [faces.md](faces.md) those for faces.
+[scoring.md](scoring.md) has the metrics' options.
 """
 
 
@@ -43,8 +46,8 @@ def _meaning(name: str, field: FieldInfo, schema: type[Block]) -> str:
 
 
 def _rows(schema: type[Block], prefix: str = "") -> Iterator[str]:
-    # A class's own keys come before those that it inherits.
-    order = [name for owner in schema.__mro__ for name in vars(owner).get("__annotations__", ())]
+    # Inherited keys first, and blocks last.
+    order = [name for owner in schema.__mro__[::-1] for name in vars(owner).get("__annotations__", ())]
     fields = sorted(
         schema.model_fields.items(), key=lambda item: (bool(nested_block(item[1].annotation)), order.index(item[0]))
     )
@@ -60,17 +63,25 @@ def _rows(schema: type[Block], prefix: str = "") -> Iterator[str]:
             yield from _rows(inner, f"{prefix}{name}:")
 
 
+def _section(title: str, schema: type[Block], like: tuple[str, type[Block]] | None = None) -> str:
+    """With `like`, only the rows that differ from that section's."""
+    shared = set(_rows(like[1])) if like else set()
+    note = [f"The keys that it shares with `{like[0]}` are listed there.\n"] if like else []
+    rows = [row for row in _rows(schema) if row not in shared]
+    return "\n".join([f"## `{title}`\n", *note, "| Key | Default | Meaning |", "|---|---|---|", *rows, ""])
+
+
 def reference() -> str:
-    sections = {
-        "BHFTMModel": BHFTMOptions,
-        "FourPatchDataset": FourPatchOptions,
-        "ImageFolderDataset": ImageFolderOptions,
-    }
-    tables = [
-        "\n".join([f"## `{title}`\n", "| Key | Default | Meaning |", "|---|---|---|", *_rows(schema), ""])
-        for title, schema in sections.items()
+    model, dataset = ("BHFTMModel", BHFTMOptions), ("FourPatchDataset", FourPatchOptions)
+    sections = [
+        _section(*model),
+        _section(*dataset),
+        _section("ImageFolderDataset", ImageFolderOptions, dataset),
+        _section("FaceDataset", FaceOptions, dataset),
+        _section("FaceBoxDataset", FaceBoxOptions, ("FaceDataset", FaceOptions)),
+        _section("FaceDetectorModel", DetectorOptions, model),
     ]
-    return "\n".join([_INTRODUCTION, *tables])
+    return "\n".join([_INTRODUCTION, *sections])
 
 
 if __name__ == "__main__":

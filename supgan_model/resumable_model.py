@@ -3,7 +3,7 @@
 import copy
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, ClassVar
 
@@ -17,12 +17,12 @@ from supgan_data.errors import UserError
 from supgan_data.seeding import NETWORKS, derive_seed
 
 from . import ranks
-from .checkpoints import Checkpoints, load_checkpoint, on_cpu, write_file
+from .checkpoints import Checkpoints, load_checkpoint, on_cpu, option_changes, write_file
 from .gradients import Batch, Gradients, Losses
 from .networks import build_network, load_start, load_state
 from .schedule import ema_decay, learning_rate
 from .schema import Paths, RunOptions, Training
-from .speedups import compile_network, uses_bfloat16, uses_compiler
+from .speedups import compile_network, keep_freed_memory, uses_bfloat16, uses_compiler
 from .stats import Stats
 from .weights import read_file
 
@@ -41,8 +41,7 @@ class ResumableModel(BaseModel):
 
     def __init__(self, opt: dict[str, Any]) -> None:
         super().__init__(opt)
-        if self.device.type == "cuda" and not torch.cuda.is_available():
-            self.device = torch.device("cpu")
+        self.device = torch.device("cuda" if opt["num_gpu"] and torch.cuda.is_available() else "cpu")
         # BasicSR adds its own keys to the options. The launcher has already refused any other unknown ones.
         values = {key: value for key, value in opt.items() if key in self.Options.model_fields}
         values["path"] = {key: value for key, value in opt["path"].items() if key in Paths.model_fields}
@@ -72,6 +71,8 @@ class ResumableModel(BaseModel):
         if self.training.ema_decay:
             self.ema = copy.deepcopy(self.networks["g"]).eval().requires_grad_(False)
             self._averaged, self._current = (list(n.state_dict().values()) for n in (self.ema, self.networks["g"]))
+        if self.device.type == "cpu":
+            keep_freed_memory()
         bfloat16 = uses_bfloat16(self.training, self.device)
         compiled = uses_compiler(self.training, self.device, self.training.total_iter - self.opt.get("start_iter", 0))
         for network in (*self.networks.values(), *frozen) if compiled else ():
@@ -84,8 +85,7 @@ class ResumableModel(BaseModel):
         )
         for label, parameters in self.gradients.parameters.items():
             settings = getattr(self.training, f"optim_{label}").model_dump()
-            fused = self.device.type != "meta"
-            self.optimizers.append(getattr(torch.optim, settings.pop("type"))(parameters, fused=fused, **settings))
+            self.optimizers.append(getattr(torch.optim, settings.pop("type"))(parameters, fused=True, **settings))
 
         run = self.opt["path"]["experiments_root"]
         self.checkpoints, self.stats = Checkpoints(run), Stats(run)
@@ -252,7 +252,7 @@ class ResumableModel(BaseModel):
         self.load_rank_state(state["ranks"][ranks.rank()] if ranks.rank() < len(state["ranks"]) else {})
         self._skipped = set(state["skipped"])
 
-        changes = list(_changes(state["options"], self.options.model_dump(mode="json")))
+        changes = list(option_changes(state["options"], self.options.model_dump(mode="json")))
         if len(state["ranks"]) != ranks.world_size():
             changes.append(f"the number of processes was {len(state['ranks'])} and is {ranks.world_size()}")
         if state["pictures"] != self.opt.get("pictures"):
@@ -267,15 +267,3 @@ class ResumableModel(BaseModel):
 def _plain(block: Any) -> Any:
     """Without the ordered dictionaries that BasicSR's own YAML loader makes."""
     return json.loads(json.dumps(block))
-
-
-_HARMLESS = ("name", "path", "val", "logger", "dist_params", "train:total_iter", "datasets:val")
-_HARMLESS += ("datasets:train:num_worker_per_gpu", "datasets:train:cache_mb")
-
-
-def _changes(old: Any, new: Any, key: str = "") -> Iterator[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for name in old.keys() & new.keys():
-            yield from _changes(old[name], new[name], f"{key}:{name}".lstrip(":"))
-    elif old != new and not key.startswith(_HARMLESS):
-        yield f"{key} was {old} and is {new}"

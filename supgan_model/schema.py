@@ -46,14 +46,14 @@ class Optimiser(Block):
 
 class Schedule(Block):
     type: Literal["MultiStepLR", "MultiStepRestartLR", "CosineAnnealingRestartLR"] = "MultiStepLR"
-    milestones: list[Count] = Field([])
+    milestones: list[Count] = Field(default=[])
     """Multi-step: the steps after which the rate is multiplied by `gamma`."""
     gamma: Positive = 0.1
-    restarts: list[Count] = Field([0], min_length=1)
+    restarts: list[Count] = Field(default=[0], min_length=1)
     """Multi-step: the steps at which the rate starts again."""
-    periods: list[Size] = Field([])
+    periods: list[Size] = Field(default=[])
     """Cosine: the length of each descent."""
-    restart_weights: list[Weight] = Field([1])
+    restart_weights: list[Weight] = Field(default=[1])
     """The share of `lr` at which each restart or period begins."""
     eta_min: Weight = 0
     """Cosine: the rate at the end of a period."""
@@ -149,7 +149,7 @@ class Validation(Block):
     save_img: bool = False
     suffix: Annotated[str, AfterValidator(_folder_name)] | None = None
     """In tests, added to the names of saved pictures."""
-    metrics: dict[str, Typed | None] = Field({})
+    metrics: dict[str, Typed | None] = Field(default={})
     """A name for each metric, with its `type` and options. The first, on the first set, picks `net_g_best.pth`."""
     pbar: bool = False
     """Has no effect."""

@@ -1,6 +1,8 @@
 """When to use bfloat16 and the compiler, and what to compile."""
 
+import ctypes
 import os
+import platform
 import shutil
 from importlib.util import find_spec
 
@@ -23,6 +25,15 @@ def uses_bfloat16(training: Training, device: torch.device) -> bool:
     if training.precision != "auto":
         return training.precision == "bf16"
     return _modern_gpu(device) or (device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, so each step on a CPU would fault its activations in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, 2**31 - 1)
 
 
 def can_compile(device: torch.device) -> bool:

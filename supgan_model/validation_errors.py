@@ -16,8 +16,9 @@ SchemaT = TypeVar("SchemaT", bound=Block)
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    close = get_close_matches(word, list(choices), 1)
-    return f". Did you mean {close[0]}?" if close else ""
+    spellings = {choice.lower(): choice for choice in choices}
+    close = get_close_matches(word.lower(), list(spellings), 1)
+    return f". Did you mean {spellings[close[0]]}?" if close else ""
 
 
 def nested_block(annotation: Any) -> type[Block] | None:
@@ -91,6 +92,8 @@ def check_arguments(
             problems.append((prefix + key, f"unknown key {prefix}{key}{suggestion(key, named)}"))
             continue
         annotation = hints.get(key) or by_default.get(type(named[key].default), Any)
+        if annotation is Any and named[key].default is inspect.Parameter.empty and str(value).isdecimal():
+            annotation = int  # a size in quotes
         annotation = Annotated[annotation, Number] if annotation in (int, float) else annotation
         try:
             checked[key] = TypeAdapter(annotation, config=ConfigDict(arbitrary_types_allowed=True)).validate_python(

@@ -66,6 +66,7 @@ def test_vgg_of_another_depth_is_refused(run, random_vgg):
     [
         b"\xef\xbb\xbf" + TINY.replace("\n", "\r\n").encode(),
         TINY.encode("utf-16"),
+        TINY.replace("num_in_ch: 3", "num_in_ch: '3'").replace("scale: 4", 'scale: "4"').encode(),
         TINY.replace("1e-3", "!!float 1e-3").replace("total_iter: 8", "total_iter: 008").encode(),
         TINY.replace("dataroot_gt: photos", r"dataroot_gt: [.\photos]").encode(),
     ],

@@ -74,6 +74,7 @@ def test_kernels_differ_between_epochs_of_basicsrs_own_loader(folder):
     "text",
     [
         "\n".join(NAMES),
+        "\n".join(NAMES).replace("é", "e\u0301"),
         "\ufeff" + "\r\n\r\n".join(name.replace("/", "\\") + " " for name in NAMES) + "\r\nThumbs.db\r\n",
         "# my list\n" + "".join(f"./{name} (64,64,3) 1\n" for name in NAMES),
         "\r".join(f'"{name}"' for name in NAMES),

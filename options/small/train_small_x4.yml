@@ -28,10 +28,10 @@ path:
   pretrain_network_g: experiments/pretrain_small_x4/models/net_g_latest.pth
 
 train:
-  total_iter: 14000
+  total_iter: 11000
   optim_g: {lr: 2.0e-4}
   optim_d: {lr: 2.0e-4}
-  scheduler: {type: MultiStepLR, milestones: [7000, 10000, 12500], gamma: 0.5}
+  scheduler: {type: MultiStepLR, milestones: [5500, 8000, 10000], gamma: 0.5}
   perceptual_opt: {vgg_type: vgg16}
   gan_opt: {loss_weight: 1.0}  # ten times the paper's, so that texture appears within a short run
 
