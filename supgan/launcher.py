@@ -14,14 +14,14 @@ from unittest.mock import patch
 
 import torch
 import yaml
-from basicsr.data import build_dataloader, build_dataset
 from basicsr.models import build_model
 from basicsr.utils import check_resume, get_root_logger, make_exp_dirs, set_random_seed
 from filelock import FileLock, Timeout
+from torch.utils.data import DataLoader
 
 from supgan_data.errors import UserError
 from supgan_data.files import atomic_path
-from supgan_data.stream import StepBatches, stream
+from supgan_data.stream import STOP_SIGNALS, StepBatches, stream
 from supgan_model import ranks
 from supgan_model.checkpoints import Checkpoints, load_checkpoint, load_newest
 from supgan_model.resumable_model import Stopped
@@ -63,6 +63,8 @@ class _Run:
         """BasicSR's executes the file and the overrides, checks nothing, seeds too early, and needs CUDA to join."""
         self.opt = self.settings.start()
         ranks.on_first(self._lock_folder)
+        if self.settings.training and self.settings.ours:  # before an old run's folder is moved aside
+            self.datasets = self.settings.open_datasets()
         set_random_seed(self.opt["manual_seed"] + self.opt["rank"])
         return self.opt, self.settings.args
 
@@ -95,7 +97,12 @@ class _Run:
     def _find_checkpoint(self) -> dict[str, Any] | None:
         state, passed_over = load_newest(self.settings.folder) if self.opt["auto_resume"] else (None, [])
         self.settings.warnings += [f"Passed over a checkpoint: {reason}" for reason in passed_over]
-        if state is None and (path := self.opt["path"]["resume_state"]):
+        if (path := self.opt["path"]["resume_state"]) and state is not None:
+            self.settings.warnings.append("path:resume_state is ignored, since --auto_resume found a checkpoint.")
+        elif path:
+            own = Checkpoints(self.settings.folder)
+            if own.steps() and Path(path).resolve().parent != own.states.resolve():
+                raise UserError(f"{self.settings.folder}: holds another run than {path}. Choose another name.")
             state = load_checkpoint(path)
         if state is not None and state["iter"] > (total := self.opt["train"]["total_iter"]):
             raise UserError(f"train:total_iter is {total}, but the run has already reached step {state['iter']}.")
@@ -106,12 +113,20 @@ class _Run:
         ranks.on_first(lambda: make_exp_dirs(opt))
 
     def copy_opt_file(self, opt_file: str, experiments_root: str) -> None:
-        """BasicSR's copy lacks the base file and the overrides, and fails when a run resumes from it."""
+        """BasicSR's copy lacks the base file and the overrides, and fails when a run resumes from it.
+
+        Ours is written later, once a resume can no longer be refused.
+        """
+        ranks.on_first(lambda: Path(experiments_root).mkdir(parents=True, exist_ok=True))
+        if not self.settings.ours:
+            self._save_options()
+
+    def _save_options(self) -> None:
         values = self.settings.values | {"manual_seed": self.opt["manual_seed"]}
         text = f"# {self.settings.command_line()}\n{yaml.safe_dump(values, sort_keys=False, default_flow_style=None)}"
 
         def write() -> None:
-            with atomic_path(Path(experiments_root, "options.yml")) as partial:
+            with atomic_path(self.settings.folder / "options.yml") as partial:
                 partial.write_text(text, encoding="utf-8", errors="backslashreplace")
 
         ranks.on_first(write)
@@ -127,7 +142,7 @@ class _Run:
         """
         block = opt["datasets"]["train"]
         block["prefetch_mode"] = None
-        dataset = build_dataset(block)
+        dataset = self.datasets["train"]
         opt["pictures"] = len(dataset)
         logger.info(f"{len(dataset):,} training pictures; {block['batch_size_per_gpu']} × {opt['world_size']} a step.")
         self.batches = StepBatches(
@@ -138,8 +153,7 @@ class _Run:
             closing(stream(self.batches, steps, block["num_worker_per_gpu"], opt["num_gpu"] > 0))
         )
         self.progress = self.cleanup.enter_context(closing(Progress(opt, self.batches.epoch)))
-        others = [other for key, other in opt["datasets"].items() if key != "train"]
-        self.val_loaders = [build_dataloader(build_dataset(other), other) for other in others]
+        self.val_loaders = [DataLoader(other) for key, other in self.datasets.items() if key != "train"]
         no_sampler = SimpleNamespace(set_epoch=lambda epoch: None)
         return self.progress.follow(loader), no_sampler, self.val_loaders, 0, opt["train"]["total_iter"]
 
@@ -148,7 +162,9 @@ class _Run:
         self.print_warnings()
         self.model = build_model(opt)
         if self.settings.training and self.settings.ours:
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in STOP_SIGNALS:
+                if number == getattr(signal, "SIGHUP", None) and signal.getsignal(number) == signal.SIG_IGN:
+                    continue  # under nohup
                 self.cleanup.callback(signal.signal, number, signal.signal(number, self._request_stop))
         return self.model
 
@@ -161,6 +177,7 @@ class _Run:
         This is the last call before the first step. BasicSR saves before it validates, so the validation of the step
         that was resumed may not have happened.
         """
+        self._save_options()
         self.progress.tb_logger = tb_logger
         if tb_logger:
             self.cleanup.callback(tb_logger.close)

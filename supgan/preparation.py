@@ -96,8 +96,8 @@ def make_sub_images(source: str, target: Path, size: int, stride: int, scales: S
     entries = list_root(source)
 
     def cut(index: int, photo: np.ndarray) -> list[tuple[str, bytes]]:
-        # BasicSR cuts a listed name at its first dot or space.
-        name = re.sub(r"\W+", "_", entries[index].stem.rpartition("/")[2])[:40]
+        # BasicSR cuts a listed name at its first dot or space, and needs ASCII keys.
+        name = re.sub(r"[^A-Za-z0-9-]+", "_", entries[index].stem.rpartition("/")[2])[:40]
         crops = sub_images(cv2.cvtColor(photo, cv2.COLOR_RGB2BGR), size, stride, scales)
         return [(f"{index:06}_{name}_{n:03}", cv2.imencode(".png", crop)[1].tobytes()) for n, crop in enumerate(crops)]
 

@@ -1,17 +1,22 @@
 """From a command line to the dictionary that BasicSR's pipelines work from."""
 
 import argparse
+import copy
 import os
 import secrets
 import sys
 from pathlib import Path
 from typing import Any
 
+import supgan_compat  # noqa: F401
+
 import torch
+from basicsr.utils.registry import DATASET_REGISTRY
 
 from supgan_data.errors import UserError
 from supgan_model import ranks
 from supgan_model.checkpoints import Checkpoints
+from supgan_model.networks import registered
 from supgan_model.option_checks import check_options, raise_problems, schema_of
 from supgan_model.option_files import OptionFile, read_options
 
@@ -44,6 +49,10 @@ class RunSettings:
                 self.values["val"] = self.values["val"] or {"save_img": True}
             if not resuming:
                 self._refuse_inputs_in_own_folder(file)
+        if self.training and "debug" in name and not args.debug:
+            self.warnings.append("BasicSR writes no TensorBoard log for a run with `debug` in its name.")
+        if self.training and self.ours and len(self.values["datasets"]) > 1 and not self.values["val"]:
+            self.warnings.append("There is no `val` block, so the validation sets are not used.")
         if self.training and (args.debug or (not self.ours and "debug" in name)):
             self.values["logger"] |= {"print_freq": 1, "save_checkpoint_freq": 8}
             (self.values.get("val") or {})["val_freq"] = 8
@@ -68,6 +77,8 @@ class RunSettings:
         if wanted not in ("auto", 0) and not gpus:
             self.warnings.append(f"num_gpu is {wanted}, but PyTorch finds no GPU, so this runs on the CPU.")
         distribution = values.get("dist_params") or {}
+        if not (self.ours or gpus) and "RANK" in os.environ:
+            raise UserError(f"{values['model_type']} needs GPUs to run in several processes. BHFTMModel does not.")
         ranks.join(self.args.launcher, gpus > 0, distribution.get("backend"), distribution.get("port", 29500))
         distributed = torch.distributed.is_initialized()
         if self.ours and self.training and gpus > 1 and wanted != 1 and not distributed:
@@ -92,6 +103,22 @@ class RunSettings:
             folders |= {"results_root": ""}
         opt["path"] = values["path"] | {key: str(self.folder / name) for key, name in folders.items()}
         return opt
+
+    def open_datasets(self) -> dict[str, Any]:
+        """A class from elsewhere has no schema, so it is tried on one sample."""
+        datasets = {}
+        for key, block in self.values["datasets"].items():
+            dataset_class = registered(DATASET_REGISTRY, block["type"])
+            if hasattr(dataset_class, "Options"):
+                datasets[key] = dataset_class(copy.deepcopy(block))
+                continue
+            try:
+                datasets[key] = dataset_class(copy.deepcopy(block))
+                datasets[key][0]
+            except Exception as error:
+                cause = f"it needs the key {error}" if isinstance(error, KeyError) else error
+                raise UserError(f"{self.args.opt}: datasets:{key}: {block['type']} failed: {cause}") from error
+        return datasets
 
     def command_line(self) -> str:
         return " ".join(" ".join([os.path.basename(sys.argv[0]), *sys.argv[1:]]).splitlines())

@@ -32,7 +32,8 @@ class FaceOptions(PartitionOptions, FourPatchOptions):
         return self.crop_size or self.gt_size
 
     def problems(self) -> list[tuple[str, str]]:
-        found = [(key, message) for key, message in super().problems() if key not in ("dataroot_gt", "dataroot_lq")]
+        own = ("type", "dataroot_gt", "dataroot_lq")
+        found = [(key, message) for key, message in super().problems() if key not in own]
         if missing := [root for root in self.dataroot_gt if not os.path.isdir(root)]:
             found.append(("dataroot_gt", f"no such folder: {', '.join(missing)}. {_WHERE_TO_GET_FACES}"))
         if self.dataroot_lq:

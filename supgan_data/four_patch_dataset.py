@@ -1,7 +1,9 @@
 """The training set: crops, their edge shares, and the kernels that will blur them."""
 
+import errno
 import os
 import random
+import time
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
 
@@ -21,6 +23,8 @@ from .sources import Entry, list_pairs, list_pictures
 
 Roots = Annotated[list[UserPath], Field(min_length=1), BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
 CropSize = Annotated[int, Field(ge=8, le=4096), Number]
+_PAUSES = (1, 2, 4, 8, 15, 30, 60, 60, 60, 60)  # seconds; five minutes in all
+_FAULTS_OF_ONE_FILE = (errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ELOOP)
 _WHERE_TO_GET_DATA = (
     "Name any folder of sharp photos. The paper uses DIV2K (https://data.vision.ee.ethz.ch/cvl/DIV2K), "
     "Flickr2K and OST; docs/data.md says how to prepare them"
@@ -59,6 +63,8 @@ class FourPatchOptions(KernelOptions, LoaderOptions):
 
     def problems(self) -> list[tuple[str, str]]:
         found = self.kernel_problems()
+        if self.phase != "train":
+            found.append(("type", "FourPatchDataset is for training. Validate and test on an ImageFolderDataset"))
         for key, advice in (("dataroot_gt", f". {_WHERE_TO_GET_DATA}"), ("dataroot_lq", "")):
             if missing := [root for root in getattr(self, key) or () if not os.path.isdir(root)]:
                 found.append((key, f"no such folder: {', '.join(missing)}{advice}"))
@@ -89,11 +95,14 @@ class FourPatchDataset(Dataset[dict[str, Any]]):
         self.opt = opt
         self.options = self.Options.model_validate(opt)
         self.entries = self.list_entries()
-        self._unusable: dict[int, str] = {}
-        self._cache: dict[int, list[np.ndarray]] = {}
+        self._known: dict[int, list[np.ndarray] | str] = {}
         self._cache_room = self.options.cache_mb * 2**20
-        if not any(self._pictures(index) for index in range(len(self))):
-            raise self._nothing_usable()
+        reasons = []
+        for index in range(len(self)):
+            if not isinstance(outcome := self._pictures(index), str):
+                return
+            reasons.append(outcome)
+        raise self._nothing_usable(reasons)
 
     def list_entries(self) -> Sequence[tuple[Entry, ...]]:
         """(ground truth,) or (ground truth, input) for each sample."""
@@ -112,29 +121,39 @@ class FourPatchDataset(Dataset[dict[str, Any]]):
     def __getitem__(self, index: int) -> dict[str, Any]:
         # BasicSR's own loader gives NumPy and Python the same seed in every epoch, but PyTorch a new one.
         seed_host(int(torch.randint(2**62, ())))
-        skipped = set()
-        while not (pictures := self._pictures(index)):
-            skipped.add(self._unusable[index])
-            if len(self._unusable) == len(self):
-                raise self._nothing_usable()
+        skipped: dict[int, str] = {}
+        while isinstance(pictures := self._pictures(index), str):
+            skipped[index] = pictures
+            if len(skipped) == len(self):
+                raise self._nothing_usable(list(skipped.values()))
             index = random.randrange(len(self))
-        return self._sample(pictures) | {"gt_path": str(self.entries[index][0]), "skipped": "\n".join(skipped)}
+        return self._sample(pictures) | {"gt_path": str(self.entries[index][0]), "skipped": "\n".join(skipped.values())}
 
-    def _nothing_usable(self) -> UserError:
-        reasons = "".join(f"\n  {reason}" for reason in list(self._unusable.values())[:5])
-        return UserError(f"{', '.join(self.options.dataroot_gt)}: no usable picture among {len(self)} found.{reasons}")
+    def _nothing_usable(self, reasons: list[str]) -> UserError:
+        summary = f"{', '.join(self.options.dataroot_gt)}: no usable picture among {len(self)} found."
+        return UserError("\n  ".join([summary, *reasons[:5]]))
 
-    def _pictures(self, index: int) -> list[np.ndarray] | None:
-        if index in self._cache or index in self._unusable:
-            return self._cache.get(index)
-        try:
-            pictures = [self.load(entry) for entry in self.entries[index]]
-            self._check_sizes(self.entries[index], pictures)
-        except (UserError, OSError) as error:
-            self._unusable[index] = " ".join(str(error).splitlines())
-            return None
+    def _pictures(self, index: int) -> list[np.ndarray] | str:
+        """The decoded pictures, or why they are unusable. A fault of the disk is waited out, and never remembered."""
+        for pause in (*_PAUSES, None):
+            if index in self._known:
+                return self._known[index]
+            try:
+                pictures = [self.load(entry) for entry in self.entries[index]]
+                self._check_sizes(self.entries[index], pictures)
+                break
+            except UserError as error:
+                reason, cause = " ".join(str(error).splitlines()), error.__cause__
+                if not (isinstance(cause, OSError) and cause.errno):
+                    self._known[index] = reason
+                    return reason
+                if cause.errno in _FAULTS_OF_ONE_FILE and all(_has_files(entry.root) for entry in self.entries[index]):
+                    return reason
+                if pause is None:
+                    raise UserError(f"{reason} Once its disk is back, run again with --auto_resume.") from error
+                time.sleep(pause)
         if (size := sum(picture.nbytes for picture in pictures)) <= self._cache_room:
-            self._cache[index] = pictures
+            self._known[index] = pictures
             self._cache_room -= size
         return pictures
 
@@ -170,6 +189,15 @@ class FourPatchDataset(Dataset[dict[str, Any]]):
             "gt_size": gt_size,
             "edge_share": torch.tensor(edge_share(seen, options.canny_thresholds, options.canny_blur)),
         }
+
+
+def _has_files(root: str) -> bool:
+    """False for a disk that is not mounted."""
+    try:
+        with os.scandir(root) as entries:
+            return any(entries)
+    except OSError:
+        return False
 
 
 def _flipped(crop: np.ndarray, horizontally: bool, vertically: bool, diagonally: bool) -> np.ndarray:

@@ -33,6 +33,8 @@ class PairPool:
 
     def exchange(self, pairs: Pairs, seed: int) -> Pairs:
         """Put `pairs` in and take as many out at random. Until the pool is full, they also pass straight through."""
+        if any(held.shape[1:] != pairs[key].shape[1:] for key, held in self.held.items()):
+            self.held = {}  # resumed with another crop size
         count, filled = len(pairs["gt"]), len(self.held.get("gt", ()))
         if filled < self.size:
             room = self.size - filled

@@ -13,6 +13,8 @@ from torch.utils.data import DataLoader, Dataset, default_collate
 from .errors import UserError
 from .seeding import ORDER, SAMPLES, derive_seed, seed_host
 
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
 
 @lru_cache(maxsize=2)
 def _order(seed: int, epoch: int, length: int) -> np.ndarray:
@@ -48,7 +50,7 @@ def usable_cores() -> int:
 def _start_worker(_: int) -> None:
     cv2.setNumThreads(0)
     # Terminals and schedulers signal every process of a job. The trainer needs its workers until it has saved.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 
 

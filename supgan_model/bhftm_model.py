@@ -14,7 +14,7 @@ from .generators import load_generator
 from .objective import Objective
 from .resumable_model import ResumableModel
 from .schema import BHFTMOptions, Validation
-from .scoring import SetScores, score_dataset
+from .scoring import score_dataset
 
 
 @MODEL_REGISTRY.register()
@@ -25,6 +25,7 @@ class BHFTMModel(ResumableModel):
         super().__init__(opt)
         options = self.options
         self.val: Validation = options.val or Validation()
+        self.metrics = {name: block for name, block in self.val.metrics.items() if block}
         if not self.is_train:
             self.net_g = self._network_to_test()
             return
@@ -35,7 +36,6 @@ class BHFTMModel(ResumableModel):
         perceptual = self.objective.perceptual
         self.prepare_training(self.objective, *([perceptual] if perceptual else []))
         self.pairs = PairMaker(options, options.queue_size, self.device, options.manual_seed, ranks.rank())
-        self._validated: dict[str, int] = {}
 
     def _network_to_test(self) -> torch.nn.Module:
         path = self.options.path.pretrain_network_g
@@ -65,35 +65,23 @@ class BHFTMModel(ResumableModel):
         pool = self.pairs.pool
         pool.held = {key: held[: pool.size].to(self.device) for key, held in state.get("pool", {}).items()}
 
-    def validation(self, dataloader: Any, current_iter: int | str, tb_logger: Any, save_img: bool = False) -> None:
-        """Score the EMA generator on one set. All ranks call this, and share the pictures."""
-        name = dataloader.dataset.opt["name"]
-        if self.is_train:
-            if self._validated.get(name) == self.step:  # BasicSR validates again after the last step
-                return
-            self._validated[name] = self.step
+    def score(self, dataset: Any, save_img: bool) -> dict[str, float]:
+        name = dataset.opt["name"]
         suffix = self.step if self.is_train else self.val.suffix
         folder = Path(self.opt["path"]["visualization"], name)
-        blocks = {metric: block for metric, block in self.val.metrics.items() if block}
-        with torch.compiler.set_stance("force_eager"):
-            scores = score_dataset(
-                self.net_g if self.ema is None else self.ema,
-                dataloader.dataset,
-                scale=self.options.scale,
-                device=self.device,
-                metrics=blocks,
-                image_path=(lambda stem: folder / f"{stem}{f'_{suffix}' if suffix else ''}.png") if save_img else None,
-            )
+        scores = score_dataset(
+            self.net_g if self.ema is None else self.ema,
+            dataset,
+            scale=self.options.scale,
+            device=self.device,
+            metrics=self.metrics,
+            image_path=(lambda stem: folder / f"{stem}{f'_{suffix}' if suffix else ''}.png") if save_img else None,
+            cancelled=lambda: self.stop_requested,
+        )
         self.log.info(f"{name}{f' at step {self.step:,}' * self.is_train}:\n{scores.summary()}")
         if not self.is_train:
             ranks.on_first(lambda: scores.write(Path(self.opt["path"]["results_root"])))
-            return
-        self._record(name, scores, tb_logger)
-        first = next(iter(blocks), None)
-        if name == next(iter(self._validated)) and first in scores.means:
-            self.keep_if_best(f"{first} on {name}", scores.means[first], metrics.lower_is_better(blocks[first]))
+        return scores.means
 
-    def _record(self, name: str, scores: SetScores, tb_logger: Any) -> None:
-        ranks.on_first(lambda: self.stats.append({"iter": self.step, "dataset": name} | scores.means))
-        for metric, value in scores.means.items() if tb_logger else ():
-            tb_logger.add_scalar(f"metrics/{name}/{metric}", value, self.step)
+    def deciding_metric(self) -> tuple[str, bool]:
+        return next(((name, metrics.lower_is_better(block)) for name, block in self.metrics.items()), ("", False))

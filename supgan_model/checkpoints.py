@@ -56,6 +56,18 @@ class Checkpoints:
             write_file(self.network_path(label, step), content)
         write_file(self.states / f"{step}.state", state | {"labels": list(networks)})
 
+    def keep_if_best(self, content: dict[str, Any], metric: str, value: float, lower_is_better: bool) -> Path | None:
+        """The score to beat is read from the best file itself, so no resume can forget it."""
+        path = self.network_path("g", "best")
+        if path.exists():
+            old = read_file(path)
+            if (best := old["best"].get(metric)) is None:  # it was chosen by another measure
+                path.rename(self.network_path("g", f"best-step{old['iter']}"))
+            elif value >= best if lower_is_better else value <= best:
+                return None
+        write_file(path, content | {"best": {metric: value}})
+        return path
+
     def prune(self, keep: int) -> None:
         for old in self.steps()[keep:]:
             (self.states / f"{old}.state").unlink()
@@ -69,9 +81,13 @@ class Checkpoints:
             for path in folder.glob(f"{PARTIAL_PREFIX}*"):
                 path.unlink()
         aside = self.models.with_name(f"superseded_{time.strftime('%Y%m%d_%H%M%S')}")
-        for later in (saved for saved in self.steps() if saved > step):
-            for path in (self.states / f"{later}.state", *self.models.glob(f"net_*_{later}.pth")):
-                os.renames(path, aside / path.parent.name / path.name)
+        later = [saved for saved in self.steps() if saved > step]
+        paths = [self.states / f"{saved}.state" for saved in later]
+        paths += [path for tag in (*later, "latest") if later for path in self.models.glob(f"net_*_{tag}.pth")]
+        if later and (best := self.network_path("g", "best")).exists() and read_file(best)["iter"] > step:
+            paths.append(best)
+        for path in paths:
+            os.renames(path, aside / path.parent.name / path.name)
 
 
 def load_checkpoint(state_path: str | Path) -> dict[str, Any]:

@@ -87,7 +87,6 @@ class FaceDetectorModel(ResumableModel):
         self.teacher = copy.deepcopy(self.net_g).requires_grad_(False)
         self.loss = FaceDetectionLoss(**self.options.train.detection_opt.model_dump(exclude={"type"}))
         self.anchors: Tensor | None = None
-        self._validated: dict[str, int] = {}
         self.prepare_training(self._objective)
 
     def feed_data(self, data: dict[str, Any]) -> None:
@@ -116,18 +115,13 @@ class FaceDetectorModel(ResumableModel):
             self.teacher.load_state_dict(state["teacher"])
         ranks.copy_from_first(self.teacher)
 
-    def validation(self, dataloader: Any, current_iter: int, tb_logger: Any, save_img: bool = False) -> None:
-        name = dataloader.dataset.opt["name"]
-        if self._validated.get(name) == self.step:  # BasicSR validates again after the last step
-            return
-        self._validated[name] = self.step
-        scores = self._score(self.ema or self.net_g, dataloader.dataset)
-        self.log.info(f"Validation {name}: " + ", ".join(f"{metric} {value:.4f}" for metric, value in scores.items()))
-        ranks.on_first(lambda: self.stats.append({"iter": self.step, "dataset": name} | scores))
-        for metric, value in scores.items() if tb_logger else ():
-            tb_logger.add_scalar(f"metrics/{name}/{metric}", value, self.step)
-        if name == next(iter(self._validated)):
-            self.keep_if_best("iou", scores["iou"], lower_is_better=False)
+    def score(self, dataset: Any, save_img: bool) -> dict[str, float]:
+        scores = self._score(self.ema or self.net_g, dataset)
+        self.log.info(f"{dataset.opt['name']}: " + ", ".join(f"{key} {value:.4f}" for key, value in scores.items()))
+        return scores
+
+    def deciding_metric(self) -> tuple[str, bool]:
+        return "iou", False
 
     def _score(self, net: nn.Module, dataset: FaceBoxDataset) -> dict[str, float]:
         """Of the detector as `supgan faces extract` runs it. In `iou`, each missed or false face counts as 0."""

@@ -1,31 +1,24 @@
 """Everything that can be known to be wrong before the first step, reported in one message."""
 
-import inspect
 import os
 from typing import Any
 
-import torch
-from basicsr.utils.registry import ARCH_REGISTRY, DATASET_REGISTRY, MODEL_REGISTRY, Registry
+from basicsr.utils.registry import DATASET_REGISTRY, MODEL_REGISTRY
 
 from supgan_data.errors import UserError
 
 from . import metrics
-from .networks import build_network, load_start, registered
+from .network_checks import check_networks
 from .option_files import OptionFile
 from .schema import RunOptions
-from .validation_errors import Problems, check_arguments, check_block, suggestion
+from .validation_errors import Problems, check_arguments, check_block, look_up
 from .weights import load_vgg
-
-_WHERE_TO_GET_WEIGHTS = (
-    "Train it first (for SupGAN, with options/pretrain_supgan_x4.yml), or name another checkpoint, such as "
-    "https://github.com/xinntao/Real-ESRGAN/releases/download/v0.1.0/RealESRGAN_x4plus.pth"
-)
 
 
 def schema_of(file: OptionFile) -> type[RunOptions] | None:
     """The schema of the file's model, or None for a model from elsewhere, such as BasicSR's own."""
     problems: Problems = []
-    model = _lookup(MODEL_REGISTRY, file.values.get("model_type"), "model_type", problems)
+    model = look_up(MODEL_REGISTRY, file.values.get("model_type"), "model_type", problems)
     if model is None:
         raise_problems(file, problems)
     return getattr(model, "Options", None)
@@ -56,7 +49,7 @@ def check_options(
         problems.append(("train", "is missing. A test file runs with `basicsr test`"))
     left_out = _check_datasets(options, training, problems)
     problems += options.problems()
-    _check_networks(options, training, resuming, problems)
+    check_networks(options, training, resuming, problems)
     _check_metrics(options, problems)
     _check_vgg(options, problems)
     raise_problems(file, problems)
@@ -72,16 +65,6 @@ def check_data_options(file: OptionFile, schema: type[RunOptions]) -> RunOptions
     raise_problems(file, problems)
     assert options is not None
     return options
-
-
-def _lookup(registry: Registry, name: Any, key: str, problems: Problems) -> Any:
-    found = registered(registry, str(name))
-    if name is None:
-        problems.append((key, "is missing"))
-    elif found is None:
-        names = (known.removesuffix("_basicsr") for known in registry.keys())  # noqa: SIM118
-        problems.append((key, f"nothing is registered as {name}{suggestion(str(name), names)}"))
-    return found
 
 
 def _check_datasets(options: RunOptions, training: bool, problems: Problems) -> list[str]:
@@ -118,7 +101,7 @@ def _check_datasets(options: RunOptions, training: bool, problems: Problems) -> 
 
 
 def _check_dataset(block: dict[str, Any], prefix: str, problems: Problems) -> tuple[dict[str, Any], Problems]:
-    dataset = _lookup(DATASET_REGISTRY, block.get("type"), f"{prefix}type", problems)
+    dataset = look_up(DATASET_REGISTRY, block.get("type"), f"{prefix}type", problems)
     if hasattr(dataset, "Options"):
         if parsed := check_block(dataset.Options, block, prefix, problems):
             return parsed.model_dump(mode="json"), [(prefix + key, message) for key, message in parsed.problems()]
@@ -132,68 +115,6 @@ def _check_dataset(block: dict[str, Any], prefix: str, problems: Problems) -> tu
         keys = ("batch_size_per_gpu", "num_worker_per_gpu")
         found += [(prefix + key, "needs a whole number") for key in keys if not isinstance(block.get(key), int)]
     return block | roots, found
-
-
-def _check_networks(options: RunOptions, training: bool, resuming: bool, problems: Problems) -> None:
-    adversarial = getattr(options.train, "gan_opt", None) and getattr(options, "network_d", None)
-    for label in ("g", "d") if adversarial else ("g",):
-        key, path_key = f"network_{label}", f"path:pretrain_network_{label}"
-        path = None if resuming else getattr(options.path, f"pretrain_network_{label}")
-        if path and not os.path.isfile(path):
-            problems.append(
-                (path_key, f"no such file: {path}. {_WHERE_TO_GET_WEIGHTS if label == 'g' else ''}".strip())
-            )
-        network = None
-        if getattr(options, key) is not None:
-            network = _check_network(options, key, problems)
-            if network is None:
-                continue
-        elif training:
-            problems.append((key, "is missing"))
-        if not training and not path and (network is None or list(network.parameters())):
-            problems.append((path_key, "is not set. A test needs trained weights"))
-        if network is not None and path and os.path.isfile(path):
-            try:
-                load_start(network, options.path, label)
-            except UserError as error:
-                problems.append((path_key, str(error)))
-
-
-def _check_network(options: RunOptions, key: str, problems: Problems) -> torch.nn.Module | None:
-    block = dict(getattr(options, key))
-    name, count = block.pop("type", None), len(problems)
-    if (network_class := _lookup(ARCH_REGISTRY, name, f"{key}:type", problems)) is None:
-        return None
-    block = check_arguments(network_class, block, f"{key}:", problems)
-    scale = getattr(options, "scale", None)
-    for argument in {"scale", "upscale"} & set(inspect.signature(network_class).parameters) if scale else ():
-        if block.setdefault(argument, scale) != scale:
-            problems.append((f"{key}:{argument}", f"{block[argument]} disagrees with scale ({scale})"))
-    setattr(options, key, {"type": name} | block)
-    if len(problems) > count:
-        return None
-    try:
-        network = build_network(getattr(options, key))
-    except Exception as error:  # a registered class can raise anything
-        problems.append((key, f"cannot build {name}: {error}"))
-        return None
-    if key == "network_d":
-        _check_discriminator(options, network, problems)
-    return network
-
-
-def _check_discriminator(options: RunOptions, network: torch.nn.Module, problems: Problems) -> None:
-    name = (getattr(options, "network_d", None) or {})["type"]
-    matches_features = getattr(options.train, "feature_matching_opt", None)
-    if matches_features and "return_features" not in inspect.signature(network.forward).parameters:
-        problems.append(("train:feature_matching_opt", f"{name} does not return its features"))
-    size = (options.datasets.get("train") or {}).get("gt_size")
-    if not isinstance(size, int):
-        return
-    if name == "UNetDiscriminatorSN" and size % 8:
-        problems.append(("datasets:train:gt_size", f"{size} is not a multiple of 8, as {name} needs"))
-    if getattr(network, "input_size", size) != size:
-        problems.append(("network_d:input_size", f"{network.input_size} disagrees with gt_size ({size})"))
 
 
 def _check_metrics(options: RunOptions, problems: Problems) -> None:
@@ -213,6 +134,11 @@ def _check_metrics(options: RunOptions, problems: Problems) -> None:
         if len(problems) == count:
             problems += [(key, message) for message in metrics.problems(blocks[name])]
     options.val.metrics = dict(blocks)
+    sets = [block for key, block in options.datasets.items() if block and key != "train"]
+    if sets and not any(block.get("dataroot_gt") for block in sets):
+        first = next(iter(blocks.items()), None)
+        if options.train and first and "type" in first[1] and metrics.needs_reference(first[1]):
+            problems.append((f"val:metrics:{first[0]}", "picks the best checkpoint, but no set has a dataroot_gt"))
 
 
 def _check_vgg(options: RunOptions, problems: Problems) -> None:

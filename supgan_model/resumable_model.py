@@ -4,8 +4,9 @@ import copy
 import json
 import math
 from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import torch
 from basicsr.models.base_model import BaseModel
@@ -24,7 +25,6 @@ from .schedule import ema_decay, learning_rate
 from .schema import Paths, RunOptions, Training
 from .speedups import compile_network, keep_freed_memory, uses_bfloat16, uses_compiler
 from .stats import Stats
-from .weights import read_file
 
 STEPS_BETWEEN_CHECKS = 10
 """On a GPU, where each check waits for the device."""
@@ -93,6 +93,7 @@ class ResumableModel(BaseModel):
         self._log_steps = 0
         self._skipped: set[str] = set()
         self._to_name: set[str] = set()
+        self._validated: dict[str, int] = {}
 
     # ---- One step, in the order of BasicSR's calls
 
@@ -100,12 +101,15 @@ class ResumableModel(BaseModel):
         # The last step has been logged, saved and validated, so this is the place to stop.
         due = self.device.type == "cpu" or self.step % STEPS_BETWEEN_CHECKS == 0
         if (due or (self.stop_requested and ranks.world_size() == 1)) and self._check():
-            self._save_checkpoint()
-            raise Stopped(f"Stopped and saved after step {self.step}. Run again with --auto_resume to go on.")
+            self._stop()
         for label, optimiser in zip(self.networks, self.optimizers, strict=True):
             base = getattr(self.training, f"optim_{label}").lr
             rate = learning_rate(base, self.training.scheduler, self.training.warmup_iter, current_iter)
             optimiser.param_groups[0]["lr"] = rate
+
+    def _stop(self) -> NoReturn:
+        self._save_checkpoint()
+        raise Stopped(f"Stopped and saved after step {self.step}. Run again with --auto_resume to go on.")
 
     def note_skipped(self, data: Mapping[str, Any]) -> None:
         """Have each file that the loader passed over named once."""
@@ -168,6 +172,40 @@ class ResumableModel(BaseModel):
             "Try a lower learning rate, or train:precision=fp32."
         )
 
+    # ---- Validation
+
+    def score(self, dataset: Any, save_img: bool) -> dict[str, float]:
+        """Each metric's mean on one set. All ranks call this, and share the pictures."""
+        raise NotImplementedError
+
+    def deciding_metric(self) -> tuple[str, bool]:
+        """The metric that picks the best checkpoint, and whether lower is better."""
+        raise NotImplementedError
+
+    def validation(self, dataloader: Any, current_iter: int | str, tb_logger: Any, save_img: bool = False) -> None:
+        name = dataloader.dataset.opt["name"]
+        if not self.is_train:
+            self.score(dataloader.dataset, save_img)
+            return
+        if self._validated.get(name) == self.step:  # BasicSR validates again after the last step
+            return
+        self._validated[name] = self.step
+        try:
+            with torch.compiler.set_stance("force_eager"):
+                means = self.score(dataloader.dataset, save_img)
+        except CancelledError:  # a scheduler will not wait for it; a resume validates this step again
+            self._stop()
+        ranks.on_first(partial(self.stats.append, {"iter": self.step, "dataset": name} | means))
+        for metric, value in means.items() if tb_logger else ():
+            tb_logger.add_scalar(f"metrics/{name}/{metric}", value, self.step)
+        metric, lower_is_better = self.deciding_metric()
+        if name == next(iter(self._validated)) and metric in means:
+            content, title = self._network_files()["g"], f"{metric} on {name}"
+            if path := ranks.on_first(
+                partial(self.checkpoints.keep_if_best, content, title, means[metric], lower_is_better)
+            ):
+                self.log.info(f"Best {title} so far; saved as {path}.")
+
     # ---- Saving and resuming
 
     def rank_state(self) -> dict[str, Any]:
@@ -222,18 +260,6 @@ class ResumableModel(BaseModel):
         if current_iter == -1:
             for label, content in self._network_files().items():
                 ranks.on_first(partial(write_file, self.checkpoints.network_path(label, "latest"), content))
-
-    def keep_if_best(self, metric: str, value: float, lower_is_better: bool) -> None:
-        """The best score is read from the best file itself, so no resume can forget it."""
-        content, path = self._network_files()["g"], self.checkpoints.network_path("g", "best")
-
-        def write() -> None:
-            best = read_file(path).get("best", {}).get(metric) if path.exists() else None
-            if best is None or (value < best if lower_is_better else value > best):
-                write_file(path, content | {"best": {metric: value}})
-                self.log.info(f"Best {metric} so far; saved as {path}.")
-
-        ranks.on_first(write)
 
     def resume_training(self, resume_state: dict[str, Any]) -> None:
         state = resume_state if "networks" in resume_state else load_checkpoint(self.opt["path"]["resume_state"])

@@ -4,9 +4,10 @@ import logging
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import closing
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -43,11 +44,13 @@ def score_dataset(
     device: torch.device | str,
     metrics: Blocks | None,
     image_path: Callable[[str], Path] | None = None,
+    cancelled: Callable[[], bool] = lambda: False,
 ) -> SetScores:
     """Enlarge and score each picture of `dataset`, whose items hold `lq`, `lq_path` and perhaps `gt`.
 
     Under torch.distributed every process must call this: each takes a share, and all get the whole result. Pictures
     that cannot be read or scored are logged and left out. `image_path(name)` says where to save an output.
+    Once `cancelled()` holds in any process, all raise `CancelledError`.
     """
     rank, world = get_dist_info()
     scorer = Scorer(metrics or {}, torch.device(device))
@@ -57,7 +60,9 @@ def score_dataset(
     failure = None
     try:
         scored = _score_share(net, dataset, share, scale, scorer, image_path)
-        records = list(scored if rank else progress(scored, name, len(share)))
+        with closing(scored):
+            shown = scored if rank else progress(scored, name, len(share))
+            records = list(takewhile(lambda _: not cancelled(), shown))
     except UserError as error:  # a full disk in one process must not leave the others waiting
         failure = str(error)
     parts: list[Any] = [(failure, records, {} if failure else scorer.features())] * world
@@ -66,6 +71,8 @@ def score_dataset(
     failures, shares, features = zip(*parts, strict=True)
     if any(failures):
         raise UserError(next(filter(None, failures)))
+    if sum(map(len, shares)) < len(dataset):
+        raise CancelledError
     scores = scorer.result(
         name, scale, [shares[index % world][index // world] for index in range(len(dataset))], features
     )
@@ -80,7 +87,7 @@ def score_dataset(
 
 def _score_share(
     net: nn.Module, dataset: Any, share: range, scale: int, scorer: Scorer, image_path: Callable[[str], Path] | None
-) -> Iterator[ImageScores]:
+) -> Generator[ImageScores, None, None]:
     device, names, warm = scorer.device, _names(dataset), False
     wants_next = scorer.wants("ppl")
 

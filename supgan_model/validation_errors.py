@@ -6,13 +6,18 @@ from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
+from basicsr.utils.registry import Registry
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from supgan_data.options import Block, Number
 
+from .networks import registered
+
 Problems = list[tuple[str, str]]
 """(key, message). A message that begins with `unknown key` names the key itself."""
 SchemaT = TypeVar("SchemaT", bound=Block)
+# For required keys that have been reported, so that the rest can still be checked.
+_STAND_INS = {"name": "unnamed", "datasets": {}, "total_iter": 1, "layer_weights": {"conv1_1": 1}}
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
@@ -57,7 +62,7 @@ def check_block(schema: type[SchemaT], values: dict[str, Any], prefix: str, prob
         return schema.model_validate(values)
     except ValidationError as failure:
         errors = failure.errors()
-    seen, dropped = set(), False
+    seen, changed = set(), False
     values = dict(values)
     for error in errors:
         path, block = [], values
@@ -70,9 +75,11 @@ def check_block(schema: type[SchemaT], values: dict[str, Any], prefix: str, prob
             seen.add(key)
             unknown = error["type"] == "extra_forbidden"
             problems.append((key, _unknown(schema, prefix, path) if unknown else _reason(error)))
-            dropped |= path[-1] in block
+            changed |= path[-1] in block
             block.pop(path[-1], None)
-    return check_block(schema, values, prefix, []) if dropped else None
+            if error["type"] == "missing" and path[-1] in _STAND_INS:
+                block[path[-1]], changed = _STAND_INS[path[-1]], True
+    return check_block(schema, values, prefix, []) if changed else None
 
 
 def check_arguments(
@@ -102,3 +109,13 @@ def check_arguments(
         except ValidationError as failure:
             problems.append((prefix + key, _reason(failure.errors()[0])))
     return checked
+
+
+def look_up(registry: Registry, name: Any, key: str, problems: Problems) -> Any:
+    found = registered(registry, str(name))
+    if name is None:
+        problems.append((key, "is missing"))
+    elif found is None:
+        names = (known.removesuffix("_basicsr") for known in registry.keys())  # noqa: SIM118
+        problems.append((key, f"nothing is registered as {name}{suggestion(str(name), names)}"))
+    return found

@@ -24,7 +24,7 @@ def complaint(file, *overrides):
 def test_all_faults_are_reported_together_by_file_and_key(run, capsys):
     (variant := run.root / "mine.yml").write_text(
         "base: tiny.yml\nqueue_size: 1\nscale: 4\nscale: 4\nema_decay: 0.9\n"
-        "train: {ema_decy: 0.9, optim_g: {lr: fast}, gan_otp: ~}\n"
+        "train: {total_iter: many, ema_decy: 0.9, optim_g: {lr: fast}, gan_otp: ~}\n"
         "network_g: {num_blocks: 2, scale: 2}\ndatasets: {train: {gt_size: 30, dataroot_gt: nowhere}}\n"
         "path: {pretrain_network_d: none.pth}\n"
     )
@@ -53,6 +53,21 @@ def test_missing_data_and_weights_come_with_a_way_to_get_each(run):
         OPTIONS / "train_supgan_x4.yml", "train:perceptual_opt:weights=vgg19.pth", "network_g:num_block=1"
     )
     assert all(hint in message for hint in ("DIV2K", "pretrain_supgan_x4.yml", "RealESRGAN_x4plus.pth", "vgg19.pth"))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        (["scale=8", "network_g={type: RRDBNet, num_in_ch: 3, num_out_ch: 3, num_block: 1}"], "not RGB at scale 8"),
+        (["network_g:num_out_ch=1"], "into (1, 64, 64)"),
+        (["network_d:num_in_ch=1"], "cannot take an RGB picture"),
+        (["datasets:val:type=FourPatchDataset"], "is for training"),
+        (["datasets:val={type: ImageFolderDataset, dataroot_lq: val}"], "no set has a dataroot_gt"),
+        (["datasets:train:type=PairedImageDataset"], "needs the key 'io_backend'"),
+    ],
+)
+def test_what_would_fail_later_is_refused_at_once(run, overrides, cause, capsys):
+    assert run(*overrides) == 1 and cause in capsys.readouterr().err and not run.folder().exists()
 
 
 def test_vgg_of_another_depth_is_refused(run, random_vgg):

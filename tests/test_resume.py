@@ -12,6 +12,7 @@ import torch
 from runs import same, torchrun
 from test_training import SWINIR
 
+from supgan_data.folder_dataset import ImageFolderDataset
 from supgan_model.bhftm_model import BHFTMModel
 
 WORKERS = "datasets:train:num_worker_per_gpu=2"
@@ -53,9 +54,42 @@ def test_changed_options_take_effect_and_are_named(run):
 
 def test_checkpoint_of_another_recipe_is_refused(run, capsys):
     assert run("train:total_iter=4") == 0
+    options = (run.folder() / "options.yml").read_text()
     assert run("network_g:num_feat=16", resume=True) == 1 and "does not fit" in capsys.readouterr().err
     assert run("train:gan_opt=~", resume=True) == 1 and "other networks" in capsys.readouterr().err
     assert run("train:total_iter=2", resume=True) == 1 and "already reached step 4" in capsys.readouterr().err
+    assert run("gt_size=128") == 1 and "no usable picture" in capsys.readouterr().err
+    assert (run.folder() / "options.yml").read_text() == options and run.state(4)
+
+
+def test_another_runs_state_does_not_mix_into_this_one(run, capsys):
+    assert run("train:total_iter=4") == 0 and run("name=other", "train:total_iter=1") == 0
+    state = "path:resume_state=experiments/tiny/training_states/4.state"
+    assert run("name=other", state) == 1 and "holds another run" in capsys.readouterr().err
+    assert run("name=branch", state) == 0 and run.state(8, "branch")["optimizers"][0][0]["step"] == 8
+
+
+def test_resume_with_larger_crops_and_another_validation_set(run):
+    assert run("train:total_iter=4") == 0
+    assert run("gt_size=48", "datasets:val:name=other", resume=True) == 0
+    assert run.state(8)["ranks"][0]["pool"]["gt"].shape == (6, 3, 48, 48)
+    assert [list(run.network(tag=tag)["best"]) for tag in ("best-step4", "best")] == [
+        ["psnr on val"],
+        ["psnr on other"],
+    ]
+
+
+def test_signal_does_not_wait_for_a_validation(run, monkeypatch):
+    rare_saves = "logger:save_checkpoint_freq=1000"
+    assert run("name=whole", rare_saves) == 0
+    with monkeypatch.context() as patch:
+        read = ImageFolderDataset.__getitem__
+        patch.setattr(
+            ImageFolderDataset, "__getitem__", lambda *args: os.kill(os.getpid(), signal.SIGTERM) or read(*args)
+        )
+        assert run(rare_saves) == 143 and "psnr" not in run.log and run.state(4)
+    assert run(rare_saves, resume=True) == 0
+    assert run.ended_alike("tiny", "whole", 8) and logged(run, "tiny") == logged(run, "whole")
 
 
 def test_damaged_checkpoint_is_passed_over(run, capsys):
@@ -75,6 +109,8 @@ def test_going_back_keeps_the_later_checkpoints_apart(run):
     assert run("path:resume_state=experiments/tiny/training_states/4.state", "train:total_iter=6") == 0
     assert sorted(path.name for path in (run.folder() / "training_states").iterdir()) == ["4.state", "6.state"]
     assert same(torch.load(next(run.folder().glob("superseded_*/models/net_g_8.pth"))), later)
+    assert torch.load(next(run.folder().glob("superseded_*/models/net_g_latest.pth")))["iter"] == 8
+    assert run.network(tag="best")["iter"] <= 6
 
 
 def test_new_run_keeps_the_old_folder_and_its_own_starting_weights(run, capsys):
@@ -134,7 +170,7 @@ def test_second_run_in_one_folder_is_refused(run, monkeypatch, capsys):
     assert run.wait(process) == 143
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_signal_to_the_whole_job_saves(run, number):
     long = [WORKERS, "logger:save_checkpoint_freq=100000"]
     process = run.start(*long, "train:total_iter=100000")

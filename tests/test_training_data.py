@@ -156,6 +156,20 @@ def test_unusable_files_are_named_once_and_skipped(run):
     assert run("train:total_iter=20", resume=True) == 0 and "Skipped" not in run.log
 
 
+def test_disk_that_goes_away_is_waited_for(folder, monkeypatch):
+    data, away = dataset(folder), folder.with_name("away")
+    folder.rename(away)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    with pytest.raises(UserError, match="Once its disk is back"):
+        data[1]
+    monkeypatch.setattr("time.sleep", lambda seconds: away.rename(folder))
+    assert data[1]["gt_path"].endswith(NAMES[1])
+    (folder / NAMES[1]).rename(away)
+    assert NAMES[1] in data[1]["skipped"]
+    away.rename(folder / NAMES[1])
+    assert data[1]["gt_path"].endswith(NAMES[1])
+
+
 def test_nothing_usable_is_an_error(run, capsys):
     assert run("gt_size=128") == 1
     assert "no usable picture among 5" in capsys.readouterr().err
