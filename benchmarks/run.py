@@ -20,11 +20,11 @@ Row = dict[str, Any]
 """`work`; seconds for `ours`, `stock` and perhaps `tuned` and other forms of ours; bytes for `<name> memory`."""
 
 GROUPS: dict[str, Callable[[torch.device, Path], Iterable[Row]]] = {
-    "training": training_cases,
     "upscaling": lambda device, scratch: forward_cases(device, 1.0 if device.type == "cuda" else 10.0),
     "folder": lambda device, scratch: [folder_case(device, scratch)],
     "niqe": lambda device, scratch: [niqe_case(device)],
     "attention": lambda device, scratch: [attention_case(device)],
+    "training": training_cases,  # last, since on a CPU it changes how the whole process allocates memory
 }
 
 

@@ -1,4 +1,4 @@
-# A short run on the bundled photos, with no download: four-patch degradation, BHFTM and a discriminator.
+# Fine-tunes the bundled model on the bundled photos, with no download: four-patch, BHFTM and a discriminator.
 name: quickstart
 model_type: BHFTMModel
 scale: 4
@@ -30,7 +30,7 @@ network_d:
   num_feat: 16
 
 path:
-  pretrain_network_g: ~
+  pretrain_network_g: bundled:weights/supgan_small_x4.safetensors
 
 train:
   total_iter: 100

@@ -24,6 +24,15 @@ def pixel_loss(output: Tensor, target: Tensor, kind: str = "L1Loss") -> Tensor:
     return (error.square() if kind == "MSELoss" else (error.square() + 1e-12).sqrt()).mean((1, 2, 3))
 
 
+def grid_loss(output: Tensor, target: Tensor, period: int) -> Tensor:
+    """How much the mean error depends on a pixel's place in its period × period cell, from two of (B, C, H, W).
+
+    Not in the papers. A sub-pixel upsampler can lower the perceptual loss with a fixed grid in place of texture.
+    """
+    cells = (output.float() - target).unflatten(3, (-1, period)).unflatten(2, (-1, period)).mean((2, 4))
+    return (cells - cells.mean((2, 3), keepdim=True)).abs().mean()
+
+
 def generator_loss(criterion: GANLoss, real: Tensor, fake: Tensor, relativistic: bool) -> Tensor:
     """L_GAN, before γ, from the discriminator's logits. The relativistic halves are averaged, as in ESRGAN."""
     if not relativistic:

@@ -13,6 +13,7 @@ from .losses import (
     discriminator_losses,
     feature_matching_loss,
     generator_loss,
+    grid_loss,
     pixel_loss,
     pixel_weight,
 )
@@ -39,7 +40,7 @@ class Objective(nn.Module):
         super().__init__()
         assert options.train is not None
         self.recipe = recipe = options.train
-        self.net_g, self.net_d = net_g, net_d
+        self.net_g, self.net_d, self.scale = net_g, net_d, options.scale
         self.perceptual = PerceptualLoss(recipe.perceptual_opt) if recipe.perceptual_opt else None
         if gan := recipe.gan_opt:
             self.criterion = GANLoss(gan.gan_type, gan.real_label_val, gan.fake_label_val)
@@ -57,6 +58,8 @@ class Objective(nn.Module):
             alpha = sample_weights(recipe, edge_share)
             terms["l_g_pix"] = (alpha * pixel_loss(output, pixel_gt, recipe.pixel_opt.type)).mean()
             log["alpha"] = alpha.mean()
+        if recipe.grid_opt:
+            terms["l_g_grid"] = recipe.grid_opt.loss_weight * grid_loss(output, pixel_gt, self.scale)
         if self.perceptual:
             terms["l_g_percep"] = self.perceptual(output, perceptual_gt)
         if gan := recipe.gan_opt:

@@ -104,7 +104,7 @@ class GANLoss(Block):
     fake_label_val: float = 0
 
 
-class FeatureMatching(Block):
+class WeightedLoss(Block):
     loss_weight: Weight = 1
 
 
@@ -135,8 +135,10 @@ class GANTraining(Training):
     perceptual_opt: PerceptualLoss | None = None
     gan_opt: GANLoss | None = None
     """Without it, `network_d` is not built."""
-    feature_matching_opt: FeatureMatching | None = None
+    feature_matching_opt: WeightedLoss | None = None
     """L1 between the discriminator's features of real and generated pictures."""
+    grid_opt: WeightedLoss | None = None
+    """Against the grid pattern that sub-pixel upsamplers make in short GAN runs. Not in the papers."""
     net_d_iters: Size = 1
     """The generator is updated once in this many steps."""
     net_d_init_iters: Count = 0

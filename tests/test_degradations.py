@@ -141,12 +141,12 @@ def test_chains_give_the_right_size_and_repeat(chain, scale, side, seed):
 @pytest.mark.parametrize("chain", ["realesrgan", "bsrgan"])
 def test_four_patch_switch_changes_no_other_draw(chain, photos):
     gt, changed = operators.to_levels(photos[..., :64, :64]), 0
-    for seed in range(12):
+    for seed in range(30):
         plain, patched = (Draws(seed, 2, CPU, four_patch) for four_patch in (False, True))
         inputs = [degrade(gt, kernels(2), DegradationOptions(degradation=chain), draws) for draws in (plain, patched)]
         assert plain.rng.random() == patched.rng.random()
         changed += not torch.equal(*inputs)
-    assert changed >= 8  # BSRGAN sometimes only takes every fourth pixel
+    assert changed > 15  # BSRGAN sometimes only takes every fourth pixel
 
 
 def test_bsrgan_noise_is_colour_grey_or_correlated():

@@ -15,7 +15,7 @@ from supgan_data.degradations import DegradationOptions
 from supgan_data.pairs import PairMaker
 from supgan_model import schema
 from supgan_model.gradients import Gradients
-from supgan_model.losses import PerceptualLoss, discriminator_losses, pixel_weight
+from supgan_model.losses import PerceptualLoss, discriminator_losses, grid_loss, pixel_weight
 from supgan_model.networks import build_network
 from supgan_model.objective import Objective, sample_weights
 from supgan_model.schedule import learning_rate
@@ -128,6 +128,13 @@ def test_relativistic_loss_does_not_pull_on_the_logits_offset():
     real, fake = torch.tensor([0.0, 0.0, 9.0]) + offset, torch.zeros(3) + offset
     sum(discriminator_losses(GANLoss("vanilla"), real, fake, relativistic=True)).backward()
     assert offset.grad.abs() < 1e-7
+
+
+def test_grid_loss_sees_a_grid_and_no_other_error():
+    target, grid = torch.rand(2, 3, 16, 24), torch.tensor([0.02, 0, -0.02, 0]).repeat(6)
+    blocks = torch.rand(2, 3, 4, 6).repeat_interleave(4, 2).repeat_interleave(4, 3)
+    assert grid_loss(target + blocks, target, 4) < 1e-6
+    assert float(grid_loss(target + blocks + grid, target, 4)) == pytest.approx(0.01, abs=1e-6)
 
 
 def test_perceptual_loss_equals_basicsrs(random_vgg, monkeypatch):

@@ -9,9 +9,11 @@ import torch
 import yaml
 from basicsr.archs import build_network
 from basicsr.models.base_model import BaseModel
-from runs import OPTIONS, TINY, free_port, same, torchrun, write_photos
+from runs import OPTIONS, SAMPLES, TINY, free_port, same, torchrun, write_photos
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from supgan import Upscaler
+from supgan_data.images import read_rgb
 from supgan_model.option_files import read_options
 
 SWINIR = (
@@ -201,6 +203,16 @@ def test_slurm_launcher(run):
     for process in [run.start(launcher=launcher, env=job | {"SLURM_PROCID": n, "SLURM_LOCALID": n}) for n in "01"]:
         assert run.wait(process) == 0, run.log
     assert len(run.state(8)["ranks"]) == 2
+
+
+def test_quick_start_fine_tunes_the_bundled_model_which_beats_bicubic(run):
+    assert run("train:total_iter=2", file=OPTIONS / "quickstart.yml") == 0
+    truth = read_rgb(SAMPLES / "fig.jpg")[160:352, 240:432]
+    small = cv2.resize(truth, (48, 48), interpolation=cv2.INTER_AREA)
+    small = cv2.imdecode(cv2.imencode(".jpg", cv2.GaussianBlur(small, (0, 0), 1), [cv2.IMWRITE_JPEG_QUALITY, 40])[1], 1)
+    bundled, tuned = Upscaler()(small), Upscaler("experiments/quickstart/models/net_g_latest.pth")(small)
+    assert cv2.PSNR(bundled, truth) > cv2.PSNR(cv2.resize(small, (192, 192), interpolation=cv2.INTER_CUBIC), truth)
+    assert 40 < cv2.PSNR(bundled, tuned) < 100
 
 
 def test_tensorboard_starts():

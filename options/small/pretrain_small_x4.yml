@@ -18,6 +18,7 @@ train:
   bhftm_opt: ~
   perceptual_opt: ~
   gan_opt: ~
+  grid_opt: ~
 
 val:
   val_freq: 2000

@@ -34,6 +34,7 @@ train:
   scheduler: {type: MultiStepLR, milestones: [5500, 8000, 10000], gamma: 0.5}
   perceptual_opt: {vgg_type: vgg16}
   gan_opt: {loss_weight: 1.0}  # ten times the paper's, so that texture appears within a short run
+  grid_opt: {loss_weight: 200}
 
 val:
   val_freq: 1000
