@@ -183,7 +183,10 @@ def test_hidden_pixels_never_show(tmp_path):
     ],
 )
 def test_one_picture_stored_in_many_ways_reads_the_same(make):
-    data = make()
+    try:
+        data = make()
+    except NotImplementedError as error:
+        pytest.skip(f"this version of imagecodecs cannot write the test's file ({error})")
     assert len(read_picture(data).frames) == 1
     assert np.abs(read_rgb(data).astype(int) - ramps()).mean() < 1
 
