@@ -1,4 +1,4 @@
-# The bundled model's second phase: all of SupGAN, at a size that two CPU cores train in an hour or two.
+# The bundled model's second phase: all of SupGAN, at a size that two CPU cores train in half an hour.
 base: ../train_supgan_x4.yml
 name: train_small_x4
 
@@ -28,12 +28,12 @@ path:
   pretrain_network_g: experiments/pretrain_small_x4/models/net_g_latest.pth
 
 train:
-  total_iter: 11000
-  optim_g: {lr: 2.0e-4}
+  total_iter: 5000
+  optim_g: {lr: 5.0e-5}
   optim_d: {lr: 2.0e-4}
-  scheduler: {type: MultiStepLR, milestones: [5500, 8000, 10000], gamma: 0.5}
+  scheduler: {type: MultiStepLR, milestones: [4000], gamma: 0.5}
   perceptual_opt: {vgg_type: vgg16}
-  gan_opt: {loss_weight: 1.0}  # ten times the paper's, so that texture appears within a short run
+  gan_opt: {loss_weight: 0.2}  # the paper's 0.1 on each of the two relativistic terms
   grid_opt: {loss_weight: 200}
 
 val:
