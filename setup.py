@@ -44,6 +44,8 @@ setup(
         "spandrel>=0.4.1",
         "tqdm",
     ],
-    extras_require={"dev": ["build", "hypothesis", "mypy~=2.5.0", "pytest", "pytest-xdist", "ruff~=0.17.8", "types-PyYAML"]},
+    extras_require={
+        "dev": ["build", "hypothesis", "mypy~=2.5.0", "pytest", "pytest-xdist", "ruff~=0.17.8", "types-PyYAML"]
+    },
     entry_points={"console_scripts": ["basicsr=supgan.basicsr_cli:main", "supgan=supgan.cli:main"]},
 )
