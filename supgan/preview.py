@@ -20,7 +20,7 @@ from supgan_data.edges import edge_map
 from supgan_data.errors import UserError
 from supgan_data.files import atomic_path
 from supgan_data.four_patch_dataset import FourPatchDataset
-from supgan_data.operators import MODES
+from supgan_data.resizing import MODES
 from supgan_data.seeding import DEGRADATION, derive_seed
 from supgan_data.stream import StepBatches, stream, usable_cores
 from supgan_model.networks import registered

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from .bicubic import reduce_bicubic
 from .draws import Draws
-from .operators import blur, gaussian_noise, poisson_noise, to_levels, unsharp_mask
+from .noise import gaussian_noise, poisson_noise
+from .operators import blur, from_levels, to_levels, unsharp_mask
 from .options import Block, Number, Ordered, Probability, Range, Weight
 
 
@@ -27,6 +28,7 @@ Factors = tuple[Annotated[float, Field(gt=0, le=1), Number], Annotated[float, Fi
 Quality = Annotated[float, Field(ge=1, le=100), Number]
 Qualities = Annotated[tuple[Quality, Quality], Ordered]
 _GREY = np.array([[1, 0, 0]] * 3)  # the mixing that gives all channels one noise
+_MILD_SHARE = 0.25  # the full chain never leaves an input clean, so a small network learns to erase fine detail
 
 
 class DegradationOptions(Block):
@@ -61,11 +63,13 @@ class DegradationOptions(Block):
     poisson_scale_range2: Range = (0.05, 2.5)
     gray_noise_prob2: Probability = 0.4
     jpeg_range2: Qualities = (30, 95)
+    mild_prob: Probability = 0
+    """The share of batches that get each blur, random resize, noise and JPEG one time in four. Not in the papers."""
 
 
 def degrade(gt: Tensor, kernels: Mapping[str, Tensor], options: DegradationOptions, draws: Draws) -> Tensor:
     """The inputs for a batch of ground truth. Both are uint8."""
-    image = gt / 255
+    image = from_levels(gt)
     if options.degradation == "realesrgan" if options.gt_usm is None else options.gt_usm:
         image = unsharp_mask(image)
     if options.degradation == "realesrgan":
@@ -81,24 +85,36 @@ def high_order(image: Tensor, kernels: Mapping[str, Tensor], options: Degradatio
     """Real-ESRGAN's chain: blur, resize, noise and JPEG, twice, with a sinc filter near the end."""
     height, width = image.shape[-2:]
     low_height, low_width = height // options.scale, width // options.scale
+    mild = options.mild_prob > 0 and draws.chance(options.mild_prob)
 
-    image = blur(image, kernels["kernel1"])
-    factor = _resize_factor(options.resize_prob, options.resize_range, draws)
-    image = _add_noise(draws.resize(image, height * factor, width * factor), options, "", draws)
-    image = draws.jpeg(image, options.jpeg_range)
+    def applies() -> bool:
+        return not mild or draws.chance(_MILD_SHARE)
+
+    def blurred(image: Tensor, kernel: str) -> Tensor:
+        return blur(image, kernels[kernel]) if applies() else image
+
+    def resized_and_noisy(image: Tensor, height: int, width: int, order: str) -> Tensor:
+        factor = _resize_factor(options, order, draws) if applies() else 1
+        image = draws.resize(image, height * factor, width * factor)
+        return _add_noise(image, options, order, draws) if applies() else image
+
+    def compressed(image: Tensor, qualities: tuple[float, float]) -> Tensor:
+        return draws.jpeg(image, qualities) if applies() else image
+
+    image = compressed(resized_and_noisy(blurred(image, "kernel1"), height, width, ""), options.jpeg_range)
 
     if draws.chance(options.second_blur_prob):
-        image = blur(image, kernels["kernel2"])
-    factor = _resize_factor(options.resize_prob2, options.resize_range2, draws)
-    image = _add_noise(draws.resize(image, low_height * factor, low_width * factor), options, "2", draws)
+        image = blurred(image, "kernel2")
+    image = resized_and_noisy(image, low_height, low_width, "2")
     compress_first = draws.chance(0.5)
     if compress_first:
-        image = draws.jpeg(image, options.jpeg_range2)
-    image = blur(draws.resize(image, low_height, low_width), kernels["sinc_kernel"])
-    return image if compress_first else draws.jpeg(image, options.jpeg_range2)
+        image = compressed(image, options.jpeg_range2)
+    image = blurred(draws.resize(image, low_height, low_width), "sinc_kernel")
+    return image if compress_first else compressed(image, options.jpeg_range2)
 
 
-def _resize_factor(chances: tuple[float, ...], limits: tuple[float, float], draws: Draws) -> float:
+def _resize_factor(options: DegradationOptions, order: str, draws: Draws) -> float:
+    chances, limits = getattr(options, f"resize_prob{order}"), getattr(options, f"resize_range{order}")
     up_down_keep = (draws.rng.uniform(1, limits[1]), draws.rng.uniform(limits[0], 1), 1.0)
     return float(draws.rng.choice(up_down_keep, p=np.divide(chances, sum(chances))))
 

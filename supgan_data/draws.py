@@ -3,10 +3,9 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from .jpeg import jpeg
-from .operators import MODES, PATCH_LAYOUTS, four_patch_resize
+from .resizing import MODES, PATCH_LAYOUTS, four_patch_resize, resize
 
 
 def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
@@ -43,7 +42,7 @@ class Draws:
         if self.four_patch:
             self.last_layouts = layouts
             return four_patch_resize(image, size, self.tensor(layouts))
-        return F.interpolate(image, size, mode=MODES[layouts[0, 0]])
+        return resize(image, size, MODES[layouts[0, 0]])
 
     def jpeg(self, image: Tensor, qualities: tuple[float, float]) -> Tensor:
         return jpeg(image, self.tensor(self.each(*qualities)))

@@ -8,12 +8,14 @@ from typing import Any
 
 import cv2
 import numpy as np
-from torch.utils.data import DataLoader, Dataset, default_collate
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, default_collate, default_convert
 
 from .errors import UserError
 from .seeding import ORDER, SAMPLES, derive_seed, seed_host
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_SMALL_BYTES = 2**17
 
 
 @lru_cache(maxsize=2)
@@ -54,8 +56,11 @@ def _start_worker(_: int) -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
-def _unchanged(batch: Any) -> Any:
-    return batch
+def _small_tensors_as_arrays(batch: Any) -> Any:
+    """Arrays travel inside the batch's message. For each tensor, the trainer has to call the busy worker back."""
+    if not isinstance(batch, dict):
+        return batch
+    return {key: v.numpy() if isinstance(v, Tensor) and v.nbytes < _SMALL_BYTES else v for key, v in batch.items()}
 
 
 def stream(batches: StepBatches, steps: range, workers: int, pin_memory: bool) -> Generator[Any, None, None]:
@@ -64,7 +69,7 @@ def stream(batches: StepBatches, steps: range, workers: int, pin_memory: bool) -
         batches,
         batch_size=None,
         sampler=steps,
-        collate_fn=_unchanged,
+        collate_fn=_small_tensors_as_arrays,
         num_workers=min(workers, usable_cores()),
         pin_memory=pin_memory,
         worker_init_fn=_start_worker,
@@ -72,4 +77,4 @@ def stream(batches: StepBatches, steps: range, workers: int, pin_memory: bool) -
     for batch in loader:
         if isinstance(batch, UserError):
             raise batch
-        yield batch
+        yield default_convert(batch)

@@ -4,7 +4,7 @@ import torch
 from basicsr.losses.gan_loss import GANLoss
 from torch import Tensor, nn
 
-from supgan_data.operators import unsharp_mask
+from supgan_data.operators import from_levels, unsharp_mask
 from supgan_data.pairs import Pairs
 
 from .gradients import Losses
@@ -78,7 +78,7 @@ class Objective(nn.Module):
         plain = _as_floats(levels)
         sharp = plain
         if any(self.sharpened):
-            sharp = unsharp_mask(levels / 255).contiguous(memory_format=torch.channels_last)
+            sharp = unsharp_mask(from_levels(levels)).contiguous(memory_format=torch.channels_last)
         return [sharp if sharpened else plain for sharpened in self.sharpened]
 
     def _judge(self, pictures: Tensor) -> tuple[Tensor, list[Tensor]]:
@@ -90,4 +90,4 @@ class Objective(nn.Module):
 
 
 def _as_floats(levels: Tensor) -> Tensor:
-    return levels.contiguous(memory_format=torch.channels_last) / 255
+    return from_levels(levels.contiguous(memory_format=torch.channels_last))

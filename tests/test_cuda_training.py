@@ -11,7 +11,9 @@ from supgan_data import operators
 from supgan_data.degradations import DegradationOptions
 from supgan_data.four_patch_dataset import FourPatchDataset
 from supgan_data.jpeg import jpeg
+from supgan_data.noise import poisson_noise
 from supgan_data.pairs import PairMaker
+from supgan_data.resizing import four_patch_resize
 from supgan_data.stream import StepBatches
 from supgan_model.gradients import Gradients
 from supgan_model.speedups import compile_network
@@ -45,6 +47,16 @@ def test_operators_agree_with_the_cpu():
     for operator, arguments in ((operators.blur, [kernel]), (operators.unsharp_mask, []), (jpeg, [quality])):
         on_gpu = operator(image.cuda(), *(argument.cuda() for argument in arguments))
         assert (on_gpu.cpu() - operator(image, *arguments)).abs().mean() < 1e-4
+
+
+def test_resizes_and_shot_noise_agree_with_the_cpu():
+    image, layouts = torch.rand(2, 3, 200, 240), torch.tensor([[0, 1, 2, 0], [2, 0, 1, 2]])
+    on_gpu = four_patch_resize(image.cuda(), (77, 301), layouts.cuda())
+    assert (on_gpu.cpu() - four_patch_resize(image, (77, 301), layouts)).abs().max() < 1e-4
+    image[1] = (image[1] * 20).round() / 20
+    arguments = (image, torch.ones(2), torch.tensor([True, False]))
+    noisy = poisson_noise(*(argument.cuda() for argument in arguments), None).cpu(), poisson_noise(*arguments, None)
+    torch.testing.assert_close(*((one - image).std((1, 2, 3)) for one in noisy), rtol=0.03, atol=0)
 
 
 @pytest.mark.parametrize("chain", ["realesrgan", "bsrgan"])

@@ -8,9 +8,10 @@ from basicsr.utils.img_process_util import filter2D
 from hypothesis import given
 from hypothesis import strategies as st
 from runs import SAMPLES
+from scipy import stats
 from torch.nn import functional as F
 
-from supgan_data import operators
+from supgan_data import noise, operators, resizing
 from supgan_data.degradations import DegradationOptions, _bsrgan_mixing, degrade
 from supgan_data.draws import Draws
 from supgan_data.jpeg import jpeg
@@ -67,30 +68,51 @@ def test_gaussian_noise_equals_basicsrs(photos):
     sigma = torch.tensor([5.0, 25.0])
     torch.manual_seed(0)
     expected = stock.add_gaussian_noise_pt(photos, sigma)
-    ours = operators.gaussian_noise(photos, sigma.view(2, 1, 1) / 255 * torch.eye(3), torch.Generator().manual_seed(0))
+    ours = noise.gaussian_noise(photos, sigma.view(2, 1, 1) / 255 * torch.eye(3), torch.Generator().manual_seed(0))
     torch.testing.assert_close(ours, expected)
 
 
-def test_poisson_noise_equals_basicsrs(photos):
+def test_poisson_noise_equals_basicsrs_given_the_same_counts(photos, monkeypatch):
+    def from_pytorch(levels, photons, generator):
+        expected = levels * photons.view(-1, 1, 1, 1) / 255
+        return torch.poisson(expected, generator) - expected
+
+    monkeypatch.setattr(noise, "count_errors", from_pytorch)
     photos = torch.stack([photos[0], (photos[1] * 20).round() / 20])  # many levels, and few
     strength = torch.tensor([0.5, 2.0])
     torch.manual_seed(0)
     expected = stock.add_poisson_noise_pt(photos, strength)
-    ours = operators.poisson_noise(photos, strength, torch.tensor([False, False]), torch.Generator().manual_seed(0))
+    ours = noise.poisson_noise(photos, strength, torch.tensor([False, False]), torch.Generator().manual_seed(0))
     torch.testing.assert_close(ours, expected)
 
 
 def test_grey_poisson_noise_is_as_strong_as_basicsrs(photos):
     photos, grey = 0.3 + 0.4 * photos, torch.tensor([True, True])
-    noise = operators.poisson_noise(photos, torch.ones(2), grey, torch.Generator().manual_seed(0)) - photos
+    added = noise.poisson_noise(photos, torch.ones(2), grey, torch.Generator().manual_seed(0)) - photos
     expected = stock.generate_poisson_noise_pt(photos, 1.0, grey.float())
-    torch.testing.assert_close(noise[:, 0], noise[:, 2])
-    torch.testing.assert_close(noise.std((1, 2, 3)), expected.std((1, 2, 3)), rtol=0.04, atol=0)
+    torch.testing.assert_close(added[:, 0], added[:, 2])
+    torch.testing.assert_close(added.std((1, 2, 3)), expected.std((1, 2, 3)), rtol=0.04, atol=0)
+
+
+@pytest.mark.parametrize("photons", [1.0, 16.0, 256.0])
+def test_the_table_of_counts_is_poissons_distribution(photons):
+    means, counts = np.arange(256)[:, None] * photons / 255, np.arange(350)
+    table = np.rint(noise.error_quantiles(photons).numpy() + means)
+    cumulative = np.stack([np.searchsorted(row, counts, "right") / len(row) for row in table])
+    assert np.abs(cumulative - stats.poisson.cdf(counts, means)).max() <= 1 / 8192 + 1e-9
+
+
+def test_counts_have_the_variance_of_their_own_level_and_sample():
+    levels = torch.tensor([0, 40, 255], dtype=torch.uint8).view(1, 3, 1, 1).expand(2, 3, 200, 200)
+    errors = noise.count_errors(levels, torch.tensor([32.0, 256.0]), torch.Generator().manual_seed(0))
+    means = torch.tensor([[32.0], [256.0]]) * torch.tensor([0, 40, 255]) / 255
+    torch.testing.assert_close(errors.var((2, 3)), means, rtol=0.03, atol=0)
+    assert (errors.mean((2, 3)).abs() <= 0.02 * means.sqrt()).all()
 
 
 def test_photon_counts_are_the_next_power_of_two():
     levels = torch.stack([torch.arange(256) % count for count in range(1, 257)]).to(torch.uint8)
-    assert operators.photon_counts(levels).tolist() == [2 ** np.ceil(np.log2(count)) for count in range(1, 257)]
+    assert noise.photon_counts(levels).tolist() == [2 ** np.ceil(np.log2(count)) for count in range(1, 257)]
 
 
 @pytest.mark.parametrize("family", KernelOptions().kernel_list)
@@ -104,6 +126,14 @@ def test_sinc_kernels_ring():
     assert (kernels(8, sinc_prob=1)["kernel1"].amin((1, 2)) < 0).all()
 
 
+@given(st.sampled_from(resizing.MODES), st.lists(st.integers(1, 90), min_size=4, max_size=4), st.booleans())
+def test_resizes_equal_pytorchs(mode, sides, transposed):
+    image, size = torch.rand(2, 3, sides[0] + 2, sides[1] + 2)[..., 2:, 2:], tuple(sides[2:])
+    image = image.mT if transposed else image
+    expected = F.interpolate(image.double(), size, mode=mode).float()
+    torch.testing.assert_close(resizing.resize(image, size, mode), expected, atol=2e-5, rtol=0)
+
+
 @given(st.integers(2, 120), st.integers(2, 120), st.integers(0, 2**31))
 def test_each_quadrant_has_its_own_mode_on_the_grid_of_the_whole(height, width, seed):
     image, draws = torch.rand(3, 3, 41, 40), Draws(seed, 3, CPU, four_patch=True)
@@ -113,7 +143,7 @@ def test_each_quadrant_has_its_own_mode_on_the_grid_of_the_whole(height, width, 
         assert a != b and a != c and b != d and c != d
         for quadrant, mode in enumerate((a, b, c, d)):
             part = (sample, slice(None), rows[quadrant // 2], columns[quadrant % 2])
-            assert torch.equal(result[part], F.interpolate(image, (height, width), mode=operators.MODES[mode])[part])
+            assert torch.equal(result[part], resizing.resize(image, (height, width), resizing.MODES[mode])[part])
 
 
 @pytest.mark.parametrize("chain", ["realesrgan", "bsrgan", "bicubic"])
@@ -128,6 +158,22 @@ def test_inputs_do_not_drift_against_the_ground_truth(chain, monkeypatch):
         lq = degrade(ramp, kernels(1, seed), options, Draws(seed, 1, CPU, four_patch=True))
         drift = (lq[0, 0] * 399 - centres)[:, 25:75]
         assert drift.mean().abs() < 0.5 and abs(drift[:, 25:].mean() - drift[:, :25].mean()) < 0.9
+
+
+def test_mild_prob_leaves_some_batches_clean(photos):
+    gt = operators.to_levels(photos[..., :64, :88])
+
+    def clean_share(**options):
+        options, clean = DegradationOptions(gt_usm=False, **options), 0
+        reductions = [operators.to_levels(F.interpolate(gt / 255, (16, 22), mode=mode)) for mode in resizing.MODES]
+        for seed in range(300):
+            lq = degrade(gt, kernels(2, seed, final_sinc_prob=1), options, Draws(seed, 2, CPU, four_patch=False))
+            clean += any((lq.int() - reduced).abs().max() <= 1 for reduced in reductions)
+        return clean / 300
+
+    assert clean_share() == 0
+    # Nine operations, each left out three times in four. A resize may also keep the size, and a blur be faint.
+    assert 0.75**9 < clean_share(mild_prob=1) < 0.25
 
 
 @given(st.sampled_from(["realesrgan", "bsrgan"]), st.sampled_from([1, 2, 4]), st.integers(3, 20), st.integers(0, 2**31))
