@@ -51,6 +51,7 @@ class VGGFeatures(nn.Module):
                 self.features.append(nn.ReLU(inplace=len(self.features) - 1 not in self.taps))
             else:
                 self.features.append(nn.MaxPool2d(2))
+        self.stride = 2 ** sum(isinstance(layer, nn.MaxPool2d) for layer in self.features)
         mean, std = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)) if use_input_norm else ((0.0,) * 3, (1.0,) * 3)
         self.register_buffer("mean", torch.tensor(mean).view(1, 3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(1, 3, 1, 1), persistent=False)

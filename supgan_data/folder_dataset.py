@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from .files import find_images
 from .images import read_rgb
 from .options import DatasetOptions, UserPath
 from .pairing import pair_files, unique_names
+
+_PAIRS_TRIED = 20
 
 
 def list_pictures(root: str | Path) -> list[str]:
@@ -46,8 +49,9 @@ class ImageFolderOptions(DatasetOptions):
         if found or not (self.dataroot_lq and self.dataroot_gt):
             return found
         inputs, truths = find_images(self.dataroot_lq), find_images(self.dataroot_gt)
-        if pair_files(inputs, truths):
-            return []
+        if pairs := pair_files(inputs, truths):
+            paths = [(Path(self.dataroot_lq, lq), Path(self.dataroot_gt, gt)) for lq, gt in pairs.items()]
+            return [("dataroot_lq", problem)] if (problem := _scale_problem(paths, self.scale)) else []
         return [("dataroot_gt", f"no name agrees with one in dataroot_lq: compare {truths[0]} with {inputs[0]}.")]
 
 
@@ -63,6 +67,22 @@ def _folder_problem(root: str) -> str | None:
             problem = f"no picture can be read. {error}"
         else:
             return None
+    return problem
+
+
+def _scale_problem(pairs: list[tuple[Path, Path]], scale: int) -> str | None:
+    """A single misfit is reported when it is scored. If no pair of a spread-out sample fits, the set is wrong."""
+    problem = None
+    for lq_path, gt_path in pairs[:: -(-len(pairs) // _PAIRS_TRIED)]:
+        with suppress(UserError):
+            lq, gt = read_picture(lq_path), read_picture(gt_path)
+            size = tuple(side * scale for side in lq.shape[1:])
+            if fit_reference(gt, size, scale).shape[1:] == size:
+                return None
+            problem = problem or (
+                f"the pairs do not fit scale {scale}: {lq_path} is {lq.shape[2]}×{lq.shape[1]}, "
+                f"and {gt_path} is {gt.shape[2]}×{gt.shape[1]}."
+            )
     return problem
 
 

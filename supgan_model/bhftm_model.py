@@ -33,8 +33,7 @@ class BHFTMModel(ResumableModel):
         self.net_d = self.add_network("d") if options.train.gan_opt else None
         self.objective = Objective(options, self.net_g, self.net_d)
         self.objective.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        perceptual = self.objective.perceptual
-        self.prepare_training(self.objective, *([perceptual] if perceptual else []))
+        self.prepare_training(self.objective, *self.objective.perceptual.values())
         self.pairs = PairMaker(options, options.queue_size, self.device, options.manual_seed, ranks.rank())
 
     def _network_to_test(self) -> torch.nn.Module:

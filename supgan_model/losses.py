@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from . import schema
+from .metrics.lpips import PerceptualDistance
 from .weights import load_vgg
 
 
@@ -89,3 +90,20 @@ class PerceptualLoss(nn.Module):
             if self.style_weight:
                 terms.append(weight * self.style_weight * self._distance(gram_matrix(ours), gram_matrix(theirs)))
         return torch.stack(terms).sum()
+
+
+class LPIPSLoss(nn.Module):
+    """A batch's mean LPIPS, times its weight. Features are scaled to unit length, so faint detail counts too."""
+
+    def __init__(self, options: schema.LPIPSLoss) -> None:
+        super().__init__()
+        self.lpips, self.weight = PerceptualDistance(options.weights).requires_grad_(False), options.loss_weight
+
+    def forward(self, output: Tensor, target: Tensor) -> Tensor:
+        terms = []
+        for gains, *pair in zip(self.lpips.gains, self.lpips.vgg(output), self.lpips.vgg(target), strict=True):
+            cells = (features.permute(0, 2, 3, 1).float() for features in pair)
+            # The floor keeps the gradient finite where a ReLU has silenced every channel.
+            ours, theirs = (cell * (cell.square().sum(3, keepdim=True) + 1e-6).rsqrt() for cell in cells)
+            terms.append(((ours - theirs).square().mean((0, 1, 2)) * gains).sum())
+        return self.weight * torch.stack(terms).sum()

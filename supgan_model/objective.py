@@ -9,6 +9,7 @@ from supgan_data.pairs import Pairs
 
 from .gradients import Losses
 from .losses import (
+    LPIPSLoss,
     PerceptualLoss,
     discriminator_losses,
     feature_matching_loss,
@@ -26,7 +27,7 @@ def sample_weights(recipe: GANTraining, edge_share: Tensor) -> Tensor:
     if (bhftm := recipe.bhftm_opt) is None:
         return torch.full_like(edge_share, weight)
     # At α = 0, only a perceptual loss ties the output to the ground truth.
-    floor = float(recipe.perceptual_opt is None) if bhftm.floor is None else bhftm.floor
+    floor = float(not (recipe.perceptual_opt or recipe.lpips_opt)) if bhftm.floor is None else bhftm.floor
     return weight * pixel_weight(edge_share, bhftm.threshold, bhftm.gain, floor)
 
 
@@ -41,7 +42,11 @@ class Objective(nn.Module):
         assert options.train is not None
         self.recipe = recipe = options.train
         self.net_g, self.net_d, self.scale = net_g, net_d, options.scale
-        self.perceptual = PerceptualLoss(recipe.perceptual_opt) if recipe.perceptual_opt else None
+        self.perceptual = nn.ModuleDict()
+        if recipe.perceptual_opt:
+            self.perceptual["l_g_percep"] = PerceptualLoss(recipe.perceptual_opt)
+        if recipe.lpips_opt:
+            self.perceptual["l_g_lpips"] = LPIPSLoss(recipe.lpips_opt)
         if gan := recipe.gan_opt:
             self.criterion = GANLoss(gan.gan_type, gan.real_label_val, gan.fake_label_val)
         l1_gt_usm = bool(options.gt_usm) if options.l1_gt_usm is None else options.l1_gt_usm
@@ -60,8 +65,7 @@ class Objective(nn.Module):
             log["alpha"] = alpha.mean()
         if recipe.grid_opt:
             terms["l_g_grid"] = recipe.grid_opt.loss_weight * grid_loss(output, pixel_gt, self.scale)
-        if self.perceptual:
-            terms["l_g_percep"] = self.perceptual(output, perceptual_gt)
+        terms |= {name: loss(output, perceptual_gt) for name, loss in self.perceptual.items()}
         if gan := recipe.gan_opt:
             (real, real_features), (fake, fake_features) = self._judge(real_gt), self._judge(output)
             terms["l_g_gan"] = gan.loss_weight * generator_loss(self.criterion, real, fake, gan.relativistic)

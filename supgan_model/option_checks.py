@@ -8,6 +8,7 @@ from basicsr.utils.registry import DATASET_REGISTRY, MODEL_REGISTRY
 from supgan_data.errors import UserError
 
 from . import metrics
+from .metrics.lpips import PerceptualDistance
 from .network_checks import check_networks
 from .option_files import OptionFile
 from .schema import RunOptions
@@ -142,11 +143,23 @@ def _check_metrics(options: RunOptions, problems: Problems) -> None:
 
 
 def _check_vgg(options: RunOptions, problems: Problems) -> None:
+    networks = {}
     if loss := getattr(options.train, "perceptual_opt", None):
         try:
-            load_vgg(loss.vgg_type, list(loss.layer_weights), loss.weights)
+            networks["perceptual_opt"] = load_vgg(loss.vgg_type, list(loss.layer_weights), loss.weights)
         except ValueError as error:
             problems.append(("train:perceptual_opt:layer_weights", str(error)))
         except UserError as error:
             other = " Or set train:perceptual_opt:vgg_type=vgg16." if loss.vgg_type == "vgg19" else ""
             problems.append(("train:perceptual_opt:weights", f"{error}{other}"))
+    if loss := getattr(options.train, "lpips_opt", None):
+        try:
+            networks["lpips_opt"] = PerceptualDistance(loss.weights).vgg
+        except UserError as error:
+            problems.append(("train:lpips_opt:weights", str(error)))
+    size = (options.datasets.get("train") or {}).get("gt_size")
+    problems += [
+        ("datasets:train:gt_size", f"{size} is less than the {vgg.stride} that train:{key} needs")
+        for key, vgg in networks.items()
+        if isinstance(size, int) and size < vgg.stride
+    ]

@@ -108,6 +108,11 @@ class WeightedLoss(Block):
     loss_weight: Weight = 1
 
 
+class LPIPSLoss(WeightedLoss):
+    weights: UserPath | None = None
+    """A VGG16, named as in `perceptual_opt`."""
+
+
 class Training(Block):
     total_iter: Size
     """The number of steps."""
@@ -133,6 +138,8 @@ class GANTraining(Training):
     bhftm_opt: BHFTM | None = None
     """Set α for each sample from its edge share. `{}` gives the paper's values."""
     perceptual_opt: PerceptualLoss | None = None
+    lpips_opt: LPIPSLoss | None = None
+    """LPIPS as a perceptual loss, which sharpens sooner in short runs. Not in the papers."""
     gan_opt: GANLoss | None = None
     """Without it, `network_d` is not built."""
     feature_matching_opt: WeightedLoss | None = None
@@ -247,8 +254,8 @@ class BHFTMOptions(DegradationOptions, RunOptions):
             found.append(("queue_size", f"{self.queue_size} is less than batch_size_per_gpu ({self.batch_size})"))
         if not self.high_order_degradation and not data.get("dataroot_lq"):
             found.append(("high_order_degradation", "false needs datasets:train:dataroot_lq"))
-        if not (train.pixel_opt or train.perceptual_opt or train.gan_opt):
-            found.append(("train", "needs a loss: pixel_opt, perceptual_opt or gan_opt"))
+        if not (train.pixel_opt or train.perceptual_opt or train.lpips_opt or train.gan_opt):
+            found.append(("train", "needs a loss: pixel_opt, perceptual_opt, lpips_opt or gan_opt"))
         needs = (
             ("bhftm_opt", train.pixel_opt, "train:pixel_opt"),
             ("gan_opt", self.network_d, "network_d"),

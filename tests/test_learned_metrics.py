@@ -12,6 +12,8 @@ from skimage import data
 from torch import nn
 
 from supgan_arch.vgg_arch import VGGFeatures
+from supgan_model import schema
+from supgan_model.losses import LPIPSLoss
 from supgan_model.metrics import METRICS, Unscorable
 from supgan_model.metrics.fid import InceptionFeatures, describe_weights, frechet_distance
 from supgan_model.metrics.lpips import perceptual_distance
@@ -57,6 +59,23 @@ def test_lpips_is_the_librarys(vgg, library_lpips):
     assert METRICS["lpips"](x, y, weights=vgg) == pytest.approx(library_lpips(x, y), rel=1e-4)
     bgr = [(one * 255).round().byte().flip(0).permute(1, 2, 0).numpy() for one in (x, y)]
     assert METRICS["lpips"](*bgr, weights=vgg) == pytest.approx(library_lpips(x, y), rel=1e-4)
+
+
+def test_lpips_loss_is_the_batchs_mean_lpips(vgg, library_lpips):
+    outputs, targets = (torch.stack([crop(top, 48, 40), crop(top + 90, 48, 40)]) for top in (0, 3))
+    loss = LPIPSLoss(schema.LPIPSLoss(loss_weight=8, weights=vgg))
+    expected = 8 * np.mean([library_lpips(*pair) for pair in zip(outputs, targets, strict=True)])
+    value = loss(outputs.requires_grad_(), targets)
+    assert value.item() == pytest.approx(expected, rel=1e-4)
+    (gradient,) = torch.autograd.grad(value, outputs)
+    assert loss(outputs - 0.01 * gradient.sign(), targets) < value
+
+
+def test_lpips_loss_has_a_finite_gradient_where_all_features_are_zero(vgg):
+    loss, output = LPIPSLoss(schema.LPIPSLoss(weights=vgg)), crop(0, 32, 32)[None].requires_grad_()
+    loss.lpips.vgg.features[2].bias.fill_(-1e3)
+    loss(output, crop(3, 32, 32)[None]).backward()
+    assert output.grad.isfinite().all()
 
 
 @pytest.mark.parametrize("size", [(387, 20), (20, 387)])

@@ -63,11 +63,20 @@ def test_missing_data_and_weights_come_with_a_way_to_get_each(run):
         (["network_d:num_in_ch=1"], "cannot take an RGB picture"),
         (["datasets:val:type=FourPatchDataset"], "is for training"),
         (["datasets:val={type: ImageFolderDataset, dataroot_lq: val}"], "no set has a dataroot_gt"),
+        (["datasets:val:dataroot_lq=val"], "the pairs do not fit scale 4"),
+        (["train:lpips_opt={weights: none.pth}"], "train:lpips_opt:weights: none.pth: no such file"),
         (["datasets:train:type=PairedImageDataset"], "needs the key 'io_backend'"),
     ],
 )
 def test_what_would_fail_later_is_refused_at_once(run, overrides, cause, capsys):
     assert run(*overrides) == 1 and cause in capsys.readouterr().err and not run.folder().exists()
+
+
+@pytest.mark.parametrize("loss", ["lpips_opt={", "perceptual_opt={layer_weights: {conv5_3: 1}, vgg_type: vgg16, "])
+def test_crops_must_reach_the_deepest_vgg_layer(run, random_vgg, loss):
+    loss = f"train:{loss}weights: '{random_vgg}'}}"
+    assert "gt_size: 8 is less than the 16" in complaint(run.file, loss, "datasets:train:gt_size=8")
+    assert run(loss, "datasets:train:gt_size=16", "train:total_iter=1") == 0
 
 
 def test_vgg_of_another_depth_is_refused(run, random_vgg):

@@ -66,6 +66,7 @@ def test_alpha_is_equation_3():
     [
         ({"bhftm_opt": {}, "perceptual_opt": {"layer_weights": LAYERS}}, [9, 0]),
         ({"bhftm_opt": {}}, [9, 1]),  # the floor, where nothing else ties the output to the ground truth
+        ({"bhftm_opt": {}, "lpips_opt": {}}, [9, 0]),
         ({}, [1, 1]),
     ],
 )
@@ -158,7 +159,8 @@ def test_bfloat16_changes_gradients_only_by_rounding():
 def test_step_never_reads_a_value_back(chain, random_vgg):
     """Tensors on the `meta` device have no values, so any read would raise."""
     perceptual = {"layer_weights": LAYERS, "vgg_type": "vgg16", "weights": str(random_vgg)}
-    objective, networks, _ = setup("meta", gan_opt={"relativistic": True}, perceptual_opt=perceptual)
+    losses = {"perceptual_opt": perceptual, "lpips_opt": {"weights": str(random_vgg)}}
+    objective, networks, _ = setup("meta", gan_opt={"relativistic": True}, **losses)
     maker = PairMaker(DegradationOptions(degradation=chain), 2, torch.device("meta"), seed=0, rank=0)
     batch = dict.fromkeys(("kernel1", "kernel2", "sinc_kernel"), torch.ones(2, 21, 21))
     batch |= {"gt": torch.zeros(2, 3, 48, 48, dtype=torch.uint8), "offset": torch.ones(2, 2).long()}
