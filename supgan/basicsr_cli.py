@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from importlib import import_module
 
 # At the top, since data workers that are spawned import this module and nothing else of ours.
 import supgan_compat  # noqa: F401
@@ -24,9 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--local_rank", "--local-rank", help=argparse.SUPPRESS)
     args = parser.parse_args(argv)
 
-    from .launcher import launch
-
-    return exit_status(lambda: launch(args))
+    return exit_status(lambda: import_module("supgan.launcher").launch(args))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The `supgan` command."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -17,9 +18,23 @@ COMMANDS = {
 }
 
 
-def exit_status(job: Callable[[], int | None]) -> int:
+def _import_libraries() -> None:
+    """Their 400,000 objects live until the end. Searching them for garbage, then and at exit, takes a second."""
+    if "supgan_model" in sys.modules or not gc.isenabled():
+        return
+    gc.disable()
+    try:
+        import_module("supgan_model")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def exit_status(job: Callable[[], int | None], needs_torch: bool = True) -> int:
     """Run `job`. A fault that the user can mend is printed without a traceback."""
     try:
+        if needs_torch:
+            _import_libraries()
         return job() or 0
     except KeyboardInterrupt:
         return 130
@@ -43,4 +58,4 @@ def main(argv: Sequence[str] | None = None) -> int:
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     args = parser.parse_args(argv)
-    return exit_status(lambda: args.run(args))
+    return exit_status(lambda: args.run(args), needs_torch=argv[0] != "init")
