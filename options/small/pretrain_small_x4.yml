@@ -2,6 +2,10 @@
 base: train_small_x4.yml
 name: pretrain_small_x4
 
+mild_prob: 0
+gt_usm: true
+l1_gt_usm: true
+
 network_d: ~
 
 datasets:
@@ -14,9 +18,9 @@ train:
   total_iter: 20000
   optim_g: {lr: 6.0e-4}
   warmup_iter: 200
-  scheduler: {type: CosineAnnealingRestartLR, periods: [20000], eta_min: 2.0e-5, milestones: ~}
+  scheduler: {periods: [20000], eta_min: 2.0e-5}
   bhftm_opt: ~
-  perceptual_opt: ~
+  lpips_opt: ~
   gan_opt: ~
   grid_opt: ~
 

@@ -1,14 +1,20 @@
-# The bundled model's second phase: all of SupGAN, at a size that two CPU cores train in half an hour.
+# The bundled model's second phase: SupGAN at a size that two CPU cores train in 75 minutes, one process on each.
+# torchrun --nproc_per_node=2 --no-python basicsr train -opt options/small/train_small_x4.yml
 base: ../train_supgan_x4.yml
 name: train_small_x4
+
+mild_prob: 0.45
+gt_usm: false
+l1_gt_usm: false
+percep_gt_usm: false
 
 datasets:
   train:
     name: photos
     dataroot_gt: datasets/photos
-    gt_size: 96
+    gt_size: 128
     use_rot: true
-    batch_size_per_gpu: 4
+    batch_size_per_gpu: 2
     num_worker_per_gpu: 0
     cache_mb: 400
   val:  # Kodak 1 to 8, from `supgan prepare KODAK_1_TO_8 datasets/kodak_val --pairs`
@@ -28,13 +34,15 @@ path:
   pretrain_network_g: experiments/pretrain_small_x4/models/net_g_latest.pth
 
 train:
-  total_iter: 5000
-  optim_g: {lr: 5.0e-5}
+  total_iter: 11000
+  optim_g: {lr: 2.5e-4}
   optim_d: {lr: 2.0e-4}
-  scheduler: {type: MultiStepLR, milestones: [4000], gamma: 0.5}
-  perceptual_opt: {vgg_type: vgg16}
-  gan_opt: {loss_weight: 0.2}  # the paper's 0.1 on each of the two relativistic terms
-  grid_opt: {loss_weight: 200}
+  warmup_iter: 100
+  scheduler: {type: CosineAnnealingRestartLR, periods: [11000], eta_min: 1.0e-5}
+  perceptual_opt: ~
+  lpips_opt: {loss_weight: 10}
+  gan_opt: {loss_weight: 0.3}
+  grid_opt: {loss_weight: 40}
 
 val:
   val_freq: 1000
