@@ -38,7 +38,8 @@ def jpeg(image: Tensor, quality: Tensor) -> Tensor:
     factor = torch.where(quality < 50, 50 / quality, 2 - quality / 50)
     steps = (factor[:, None, None] * tables).clamp_(min=1)  # as in real files; a step of 0 would give NaN
 
-    ycbcr = mix_channels(to_ycbcr, F.pad(image.clamp(0, 1), (0, -width % 16, 0, -height % 16)))
+    # As real encoders do. BasicSR fills the last blocks with black, which leaves coloured bands along two edges.
+    ycbcr = mix_channels(to_ycbcr, F.pad(image.clamp(0, 1), (0, -width % 16, 0, -height % 16), "replicate"))
     luma = _quantise(ycbcr[:, :1] - 128, steps[:, 0], basis).add_(128)
     chroma = _quantise(F.avg_pool2d(ycbcr[:, 1:], 2), steps[:, 1], basis)
     ycbcr = torch.cat((luma, F.interpolate(chroma, scale_factor=2.0)), 1)

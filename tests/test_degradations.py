@@ -53,10 +53,17 @@ def test_unsharp_mask_equals_basicsrs(photos):
 
 
 def test_jpeg_equals_basicsrs(photos):
-    quality = torch.tensor([31.0, 88.5])
+    photos, quality = photos[..., :64, :80], torch.tensor([31.0, 88.5])
     error = (jpeg(photos, quality) - DiffJPEG(differentiable=False)(photos, quality.clone())).abs()
     assert error.median() < 1e-5 and (error > 1e-3).float().mean() < 0.01  # a coefficient may round the other way
     assert quality.tolist() == [31, 88.5]
+
+
+@given(st.integers(1, 50), st.integers(1, 50))
+def test_jpeg_keeps_a_flat_colour_flat_up_to_its_edges(height, width):
+    flat = torch.tensor([0.8, 0.6, 0.2]).view(1, 3, 1, 1).expand(1, 3, height, width)
+    result = jpeg(flat, torch.tensor([30.0]))
+    assert (result - result[..., :1, :1]).abs().max() < 1e-5 and (result - flat).abs().max() < 5 / 255
 
 
 def test_jpeg_at_quality_100_is_nearly_lossless(photos):
