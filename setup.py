@@ -1,10 +1,11 @@
 from pathlib import Path
+from runpy import run_path
 
 from setuptools import find_packages, setup
 
 setup(
     name="supgan",
-    version="0.1.0",
+    version=run_path(str(Path(__file__).with_name("supgan") / "__init__.py"))["__version__"],
     description="Train and run super-resolution GANs (SupGAN, PAM-SRGAN) through BasicSR",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

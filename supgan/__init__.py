@@ -6,6 +6,7 @@ if TYPE_CHECKING:
     from .upscaler import Upscaler
 
 __all__ = ["Upscaler"]
+__version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
 
+from . import __version__
+
 COMMANDS = {
     "init": "write the option files and sample photos into a folder",
     "prepare": "cut photos into training sub-images, or make degraded validation pairs",
@@ -50,6 +52,7 @@ def exit_status(job: Callable[[], int | None], needs_torch: bool = True) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(prog="supgan", description="Tools around SupGAN. To train, run `basicsr train`.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")

@@ -47,6 +47,8 @@ class FaceRestorer:
         if not 0 <= strength <= 1:
             raise UserError(f"the face strength must be from 0 to 1, not {strength}.")
         self.strength = strength
+        self.restored = 0
+        """Faces so far."""
         self.device = best_device(device)
         self.generator = load_generator(model).to(self.device)
         if (self.generator.channels, self.generator.output_channels) != (3, 3):
@@ -74,6 +76,7 @@ class FaceRestorer:
                 patch = self._from_own_pixels(original, to_disc @ align, region, to_region)
             weight = self.strength * _soft_oval(to_disc @ align @ to_original, rows, columns)
             region += weight * (patch.clip(0, 1) - region)
+            self.restored += 1
         return enlarged
 
     def _from_own_pixels(

@@ -50,7 +50,8 @@ def launch(args: argparse.Namespace) -> int:
         except Stopped as stop:
             get_root_logger().info(stop)
             return 128 + run.stop_signal
-        run.print_warnings(again=True)
+        if not settings.training:  # at the start, the missing sets would scroll away
+            run.print_warnings()
     return 0
 
 
@@ -159,7 +160,8 @@ class _Run:
 
     def build_model(self, opt: dict[str, Any]) -> Any:
         """As BasicSR's. The log file exists by now, and from here on a signal has something to save."""
-        self.print_warnings()
+        if self.settings.training:
+            self.print_warnings()
         self.model = build_model(opt)
         if self.settings.training and self.settings.ours:
             for number in STOP_SIGNALS:
@@ -186,7 +188,6 @@ class _Run:
                 self.model.validation(loader, start_iter, tb_logger, opt["val"]["save_img"])
         return self.progress
 
-    def print_warnings(self, again: bool = False) -> None:
-        """A test repeats them at its end, where the missing sets would otherwise have scrolled away."""
-        for warning in () if again and self.settings.training else self.settings.warnings:
+    def print_warnings(self) -> None:
+        for warning in self.settings.warnings:
             get_root_logger().warning(warning)

@@ -72,8 +72,8 @@ def comparison(before: Picture, after: Picture) -> np.ndarray:
     box = (left * across, top * down, (left + width) * across, (top + height) * down)
     box = (*box[:2], min(box[2], source.shape[1]), min(box[3], source.shape[0]))
     panels = {
-        "Before": Image.fromarray(as_seen(source, before.icc)).resize((width, height), Image.Resampling.BICUBIC, box),
-        "After": Image.fromarray(as_seen(result[top : top + height, left : left + width], after.icc)),
+        "Bicubic": Image.fromarray(as_seen(source, before.icc)).resize((width, height), Image.Resampling.BICUBIC, box),
+        "Result": Image.fromarray(as_seen(result[top : top + height, left : left + width], after.icc)),
     }
     label, column = 28, max(width, 64)
     sheet = Image.new("RGB", (2 * column + 8, height + label), "white")

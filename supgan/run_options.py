@@ -14,7 +14,7 @@ import torch
 from basicsr.utils.registry import DATASET_REGISTRY
 
 from supgan_data.errors import UserError
-from supgan_model import ranks
+from supgan_model import metrics, ranks
 from supgan_model.checkpoints import Checkpoints
 from supgan_model.networks import registered
 from supgan_model.option_checks import check_options, raise_problems, schema_of
@@ -138,6 +138,9 @@ def _stock_values(file: OptionFile, training: bool) -> dict[str, Any]:
         for key, path in block.items():
             if isinstance(path, str) and key.startswith(("dataroot", "pretrain_network", "resume_state")):
                 block[key] = os.path.expanduser(path)
+    for block in ((values.get("val") or {}).get("metrics") or {}).values():
+        if isinstance(block, dict) and "type" in block and metrics.lower_is_better(block):
+            block["better"] = "lower"  # BasicSR would report the highest NIQE as the best
     if training and (size := values["datasets"]["train"].get("gt_size")):
         values.setdefault("gt_size", size)  # BasicSR's Real-ESRGAN models read it here
     return values

@@ -73,12 +73,12 @@ class Upscaler:
         self.engine = Engine(generator, self.device, precision, tile)
         self.scale = generator.scale if scale is None else scale
         self.match_color = match_color
-        self._faces = None
+        self.faces = None
         if face_model is not None:
             from .face_restorer import FaceRestorer
 
             finder = None if detector is None else Path(detector).expanduser()
-            self._faces = FaceRestorer(Path(face_model).expanduser(), finder, self.device, face_strength)
+            self.faces = FaceRestorer(Path(face_model).expanduser(), finder, self.device, face_strength)
 
     @overload
     def __call__(self, image: Tensor) -> Tensor: ...
@@ -170,12 +170,12 @@ class Upscaler:
         scale = self.engine.tiler.scale
         result = np.empty((height * scale, width * scale, channels), frame.dtype)
         enlarged = split_alpha(result)[0]
-        if self._faces is None:
+        if self.faces is None:
             self._run_network(original, enlarged, black, white, progress)
         else:
             rgb = np.empty((*enlarged.shape[:2], 3), np.float32)
             self._run_network(pixel_ops.as_rgb(original), rgb, 0, 1, progress)
-            rgb = self._faces.restore(pixel_ops.as_rgb(original), rgb)
+            rgb = self.faces.restore(pixel_ops.as_rgb(original), rgb)
             pixel_ops.store(rgb if colour.shape[2] == 3 else rgb.mean(2, keepdims=True), enlarged, black, white)
             del rgb
         if self.match_color:

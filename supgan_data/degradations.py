@@ -35,7 +35,7 @@ class DegradationOptions(Block):
     scale: Annotated[int, Field(ge=1, le=16), Number] = 4
     """How many times the generator enlarges."""
     degradation: Literal["realesrgan", "bsrgan", "bicubic"] = "realesrgan"
-    """How inputs are made. The keys from `resize_prob` on tune the first of these."""
+    """How inputs are made. The keys from `resize_prob` to `mild_prob` apply only to `realesrgan`."""
     four_patch: bool = True
     """Resize each quadrant with its own interpolation (§3.2)."""
     gt_usm: bool | None = None

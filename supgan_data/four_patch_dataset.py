@@ -27,7 +27,7 @@ _PAUSES = (1, 2, 4, 8, 15, 30, 60, 60, 60, 60)  # seconds; five minutes in all
 _FAULTS_OF_ONE_FILE = (errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ELOOP)
 _WHERE_TO_GET_DATA = (
     "Name any folder of sharp photos. The paper uses DIV2K (https://data.vision.ee.ethz.ch/cvl/DIV2K), "
-    "Flickr2K and OST; docs/data.md says how to prepare them"
+    "Flickr2K and OST; `supgan prepare` cuts them up"
 )
 
 

@@ -135,7 +135,7 @@ def _listed(meta_info: str, columns: Sequence[Sequence[str]]) -> list[list[Entry
             rows.append(row)
     if missing:
         raise UserError(
-            f"{meta_info}: {len(missing)} of its names are not in {', '.join(columns[0])} ({'; '.join(missing[:3])}). "
+            f"{meta_info}: {', '.join(columns[0])} lacks {len(missing)} of its names ({'; '.join(missing[:3])}). "
             "Each line needs one path below that folder."
         )
     return rows

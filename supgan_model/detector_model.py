@@ -19,7 +19,7 @@ from supgan_data.options import Block, Number, Positive, Probability, Weight
 
 from . import ranks
 from .detector_loss import FaceDetectionLoss, pseudo_huber
-from .detector_weights import load_detector
+from .detector_weights import load_detector, published_detector
 from .gradients import Batch, Losses
 from .resumable_model import ResumableModel
 from .schema import RunOptions, Training
@@ -30,6 +30,7 @@ _MATCH = 0.5
 class DetectionLoss(Block):
     type: Literal["FaceDetectionLoss"] = "FaceDetectionLoss"
     loss_weight: Weight = 1
+    """A factor on this loss."""
     delta: Positive = 1
     """δ of Eq. 2, where the loss on a box's offsets turns from square to linear."""
     alpha: Probability = 0.25
@@ -48,6 +49,7 @@ class DetectorTraining(Training):
 
 class DetectorOptions(RunOptions):
     train: DetectorTraining | None = None
+    """The recipe."""
 
     def problems(self) -> list[tuple[str, str]]:
         found, network = super().problems(), self.network_g or {}
@@ -61,6 +63,10 @@ class DetectorOptions(RunOptions):
             found.append(("val:metrics", "a detector's metrics are fixed. Remove this block"))
         others = (key for key, block in self.datasets.items() if block and block.get("type") != "FaceBoxDataset")
         return found + [(f"datasets:{key}:type", "needs FaceBoxDataset") for key in others]
+
+    def fetch_default_start(self) -> None:
+        if (self.network_g or {}).get("backbone") != "resnet50":
+            published_detector("this key")
 
 
 def count_matches(found: Tensor, truth: Tensor) -> Tensor:

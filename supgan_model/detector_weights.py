@@ -17,8 +17,8 @@ from .weights import read_weights
 URL = "https://github.com/xinntao/facexlib/releases/download/v0.1.0/detection_mobilenet0.25_Final.pth"
 
 
-def published_detector() -> Path:
-    """The cached file, downloaded on first use."""
+def published_detector(option: str = "--detector") -> Path:
+    """The cached file, downloaded on first use. `option` is how the user could name a copy instead."""
     path = Path(torch.hub.get_dir(), "checkpoints", URL.rpartition("/")[2])
     if not path.is_file():
         print(f"Downloading the face detector from {URL}", file=sys.stderr)
@@ -29,7 +29,7 @@ def published_detector() -> Path:
         except (OSError, HTTPException, UserError) as error:
             raise UserError(
                 f"cannot download the face detector ({type(error.__cause__ or error).__name__}). "
-                f"Fetch {URL} and save it as {path}, or name a copy with --detector."
+                f"Fetch {URL} and save it as {path}, or name a copy with {option}."
             ) from error
     return path
 

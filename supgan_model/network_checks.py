@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from pathlib import Path
 
 import torch
 from basicsr.utils.registry import ARCH_REGISTRY
@@ -12,10 +13,22 @@ from .networks import build_network, load_start
 from .schema import RunOptions
 from .validation_errors import Problems, check_arguments, look_up
 
-_WHERE_TO_GET_WEIGHTS = (
-    "Train it first (for SupGAN, with options/pretrain_supgan_x4.yml), or name another checkpoint, such as "
-    "https://github.com/xinntao/Real-ESRGAN/releases/download/v0.1.0/RealESRGAN_x4plus.pth"
-)
+_REAL_ESRGAN = "https://github.com/xinntao/Real-ESRGAN/releases/download"
+_PUBLISHED = {
+    "RealESRGAN_x4plus.pth": f"{_REAL_ESRGAN}/v0.1.0",
+    "RealESRNet_x4plus.pth": f"{_REAL_ESRGAN}/v0.1.1",
+    "BSRNet.pth": "https://github.com/cszn/KAIR/releases/download/v1.0",
+}
+
+
+def _way_to_get(path: Path) -> str:
+    if path.name in _PUBLISHED:
+        return f" Download it from {_PUBLISHED[path.name]}/{path.name}"
+    if path.parent.name != "models" or path.parent.parent.parent.name != "experiments":
+        return ""
+    run, stand_in = path.parent.parent.name, "RealESRGAN_x4plus.pth"
+    example = f", such as {_PUBLISHED[stand_in]}/{stand_in}" if run == "pretrain_supgan_x4" else ""
+    return f" Train the run {run} first, or name another checkpoint{example}"
 
 
 def check_networks(options: RunOptions, training: bool, resuming: bool, problems: Problems) -> None:
@@ -24,9 +37,7 @@ def check_networks(options: RunOptions, training: bool, resuming: bool, problems
         key, path_key = f"network_{label}", f"path:pretrain_network_{label}"
         path = None if resuming else getattr(options.path, f"pretrain_network_{label}")
         if path and not os.path.isfile(path):
-            problems.append(
-                (path_key, f"no such file: {path}. {_WHERE_TO_GET_WEIGHTS if label == 'g' else ''}".strip())
-            )
+            problems.append((path_key, f"no such file: {path}.{_way_to_get(Path(path))}"))
         network = None
         if getattr(options, key) is not None:
             network = _check_network(options, key, problems)
@@ -36,11 +47,13 @@ def check_networks(options: RunOptions, training: bool, resuming: bool, problems
             problems.append((key, "is missing"))
         if not training and not path and (network is None or list(network.parameters())):
             problems.append((path_key, "is not set. A test needs trained weights"))
-        if network is not None and path and os.path.isfile(path):
-            try:
+        try:
+            if network is not None and path and os.path.isfile(path):
                 load_start(network, options.path, label)
-            except UserError as error:
-                problems.append((path_key, str(error)))
+            elif training and not resuming and not path and label == "g":
+                options.fetch_default_start()
+        except UserError as error:
+            problems.append((path_key, f"{error} Set it to ~ to start without it" if path and training else str(error)))
 
 
 def _check_network(options: RunOptions, key: str, problems: Problems) -> torch.nn.Module | None:
@@ -84,6 +97,8 @@ def _trial_run(network: torch.nn.Module, options: RunOptions, scale: int | None)
         except Exception as error:  # a registered class can raise anything
             fault = f"cannot take an RGB picture of {side}×{side}: {error}"
             continue
+        if not isinstance(output, torch.Tensor):
+            return f"returns a {type(output).__name__}, where one tensor is needed"
         if scale and output.shape[1:] != (3, side * scale, side * scale):
             return f"turns (3, {side}, {side}) into {tuple(output.shape[1:])}, which is not RGB at scale {scale}"
         return None

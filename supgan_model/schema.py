@@ -41,7 +41,9 @@ class Optimiser(Block):
     lr: Weight = 1e-4
     """The learning rate before the schedule."""
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)
+    """The decay of the two moments."""
     weight_decay: Weight = 0
+    """As in PyTorch's optimiser of that `type`."""
 
 
 class Schedule(Block):
@@ -49,6 +51,7 @@ class Schedule(Block):
     milestones: list[Count] = Field(default=[])
     """Multi-step: the steps after which the rate is multiplied by `gamma`."""
     gamma: Positive = 0.1
+    """Multi-step: the factor at each milestone."""
     restarts: list[Count] = Field(default=[0], min_length=1)
     """Multi-step: the steps at which the rate starts again."""
     periods: list[Size] = Field(default=[])
@@ -64,6 +67,7 @@ class PixelLoss(Block):
     loss_weight: Weight = 1
     """α, or with BHFTM a factor on it."""
     reduction: Literal["mean"] = "mean"
+    """The only choice."""
 
 
 class BHFTM(Block):
@@ -101,11 +105,14 @@ class GANLoss(Block):
     loss_weight: Weight = 0.1
     """γ."""
     real_label_val: float = 1
+    """The discriminator's target for real pictures."""
     fake_label_val: float = 0
+    """Its target for generated ones."""
 
 
 class WeightedLoss(Block):
     loss_weight: Weight = 1
+    """A factor on this loss."""
 
 
 class LPIPSLoss(WeightedLoss):
@@ -135,9 +142,11 @@ class Training(Block):
 class GANTraining(Training):
     optim_d: Optimiser = Optimiser()
     pixel_opt: PixelLoss | None = None
+    """The loss on pixel values."""
     bhftm_opt: BHFTM | None = None
     """Set α for each sample from its edge share. `{}` gives the paper's values."""
     perceptual_opt: PerceptualLoss | None = None
+    """The loss on VGG's features."""
     lpips_opt: LPIPSLoss | None = None
     """LPIPS as a perceptual loss, which sharpens sooner in short runs. Not in the papers."""
     gan_opt: GANLoss | None = None
@@ -156,6 +165,7 @@ class Validation(Block):
     val_freq: Size = 5000
     """Steps between validations."""
     save_img: bool = False
+    """Write the outputs under the run's `visualization/`."""
     suffix: Annotated[str, AfterValidator(_folder_name)] | None = None
     """In tests, added to the names of saved pictures."""
     metrics: dict[str, Typed | None] = Field(default={})
@@ -168,16 +178,20 @@ class Wandb(Block):
     project: str | None = None
     """Send the TensorBoard log to this Weights & Biases project."""
     resume_id: str | None = None
+    """The run there to go on with."""
 
 
 class Logging(Block):
     print_freq: Size = 100
     """Steps between log lines, which hold the means since the last."""
     save_checkpoint_freq: Size = 5000
+    """Steps between checkpoints."""
     keep_checkpoints: Size | None = None
     """Delete all but this many numbered checkpoints. By default all are kept."""
     use_tb_logger: bool = True
+    """Write a TensorBoard log under `tb_logger/`."""
     wandb: Wandb | None = None
+    """Needs the `wandb` package."""
 
 
 class Distribution(Block):
@@ -191,6 +205,7 @@ class RunOptions(Block):
     name: Annotated[str, AfterValidator(_folder_name)]
     """The run's folder under `experiments/` or `results/`."""
     model_type: str
+    """`BHFTMModel`, `FaceDetectorModel`, or any other registered model, whose keys are then not checked."""
     num_gpu: Literal["auto"] | Count = "auto"
     """0 for the CPU. Each process uses one GPU."""
     manual_seed: Annotated[int, Field(ge=0, lt=2**31), Number] | None = None
@@ -202,6 +217,7 @@ class RunOptions(Block):
     path: Paths = Paths()
     train: Training | None = None
     val: Validation | None = None
+    """How the validation or test sets are scored."""
     logger: Logging = Logging()
     dist_params: Distribution = Distribution()
     find_unused_parameters: bool = False
@@ -224,6 +240,9 @@ class RunOptions(Block):
             )
         return found
 
+    def fetch_default_start(self) -> None:
+        """Get the weights, if any, that a new run starts from when it names none."""
+
     @property
     def batch_size(self) -> int | None:
         size = (self.datasets.get("train") or {}).get("batch_size_per_gpu")
@@ -244,6 +263,7 @@ class BHFTMOptions(DegradationOptions, RunOptions):
     network_d: Typed | None = None
     """As `network_g`."""
     train: GANTraining | None = None
+    """The recipe. A test needs none."""
 
     def problems(self) -> list[tuple[str, str]]:
         found = super().problems()
@@ -252,6 +272,8 @@ class BHFTMOptions(DegradationOptions, RunOptions):
         data = self.datasets.get("train") or {}
         if self.batch_size and 0 < self.queue_size < self.batch_size:
             found.append(("queue_size", f"{self.queue_size} is less than batch_size_per_gpu ({self.batch_size})"))
+        if self.mild_prob and self.degradation != "realesrgan":
+            found.append(("mild_prob", f"applies only to degradation: realesrgan, not {self.degradation}"))
         if not self.high_order_degradation and not data.get("dataroot_lq"):
             found.append(("high_order_degradation", "false needs datasets:train:dataroot_lq"))
         if not (train.pixel_opt or train.perceptual_opt or train.lpips_opt or train.gan_opt):

@@ -29,6 +29,8 @@ def read_file(path: str | Path) -> dict[str, Any]:
     """The contents of a `.pth`, `.state` or safetensors file, on the CPU."""
     if not os.path.isfile(path):
         raise UserError(f"{path}: no such file.")
+    if Path(path).suffix.lower() == ".onnx":
+        raise UserError(f"{path}: ONNX files are for other programs. Name a .pth or safetensors checkpoint.")
     try:
         if Path(path).suffix.lower() == ".safetensors":
             with safe_open(path, "pt") as file:

@@ -61,7 +61,9 @@ def test_the_output_may_have_another_scale_than_the_face_model(files, monkeypatc
     see_faces(monkeypatch, (10, 10, 40))
     original = texture(60, 60, grain=4)
     enlarged = bicubic(original, scale_factor=scale)
-    change = FaceRestorer(*files, "cpu", 1).restore(original, enlarged.copy()) - enlarged
+    restorer = FaceRestorer(*files, "cpu", 1)
+    change = restorer.restore(original, enlarged.copy()) - enlarged
+    assert restorer.restored == 1
     middle = slice(int(24 * scale), int(36 * scale))
     assert change[middle, middle] == pytest.approx(LIFT, abs=0.006)
 

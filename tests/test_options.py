@@ -52,7 +52,31 @@ def test_missing_data_and_weights_come_with_a_way_to_get_each(run):
     message = complaint(
         OPTIONS / "train_supgan_x4.yml", "train:perceptual_opt:weights=vgg19.pth", "network_g:num_block=1"
     )
-    assert all(hint in message for hint in ("DIV2K", "pretrain_supgan_x4.yml", "RealESRGAN_x4plus.pth", "vgg19.pth"))
+    assert all(hint in message for hint in ("DIV2K", "run pretrain_supgan_x4", "RealESRGAN_x4plus.pth", "vgg19.pth"))
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("train_pam_srgan_x4", "Train the run pretrain_pam_srgan_x4 first, or name another checkpoint."),
+        ("finetune_supgan_x4", "v0.1.0/RealESRGAN_x4plus.pth."),
+        ("ablation/bsrgan_sup", "v1.0/BSRNet.pth."),
+    ],
+)
+def test_each_missing_checkpoint_has_its_own_advice(run, name, advice):
+    lines = complaint(OPTIONS / f"{name}.yml", "train:perceptual_opt=~").splitlines()
+    assert next(line for line in lines if "pretrain_network_g" in line).endswith(advice)
+
+
+def test_a_detector_that_cannot_be_downloaded_is_listed_before_the_run_starts(run, monkeypatch, capsys):
+    def offline(url, timeout):
+        raise OSError("offline")
+
+    monkeypatch.setattr("supgan_model.detector_weights.urlopen", offline)
+    monkeypatch.setenv("TORCH_HOME", str(run.root))
+    assert run(file=OPTIONS / "finetune_face_detector.yml") == 1
+    message = capsys.readouterr().err
+    assert "path:pretrain_network_g: cannot download" in message and "--detector" not in message
 
 
 @pytest.mark.parametrize(
@@ -63,6 +87,9 @@ def test_missing_data_and_weights_come_with_a_way_to_get_each(run):
         (["network_d:num_in_ch=1"], "cannot take an RGB picture"),
         (["datasets:val:type=FourPatchDataset"], "is for training"),
         (["datasets:val={type: ImageFolderDataset, dataroot_lq: val}"], "no set has a dataroot_gt"),
+        (["network_g={type: RetinaFaceDetector}"], "returns a tuple"),
+        (["mild_prob=0.5", "degradation=bsrgan"], "mild_prob: applies only to"),
+        (["path:pretrain_network_g=bundled:weights/supgan_small_x4.safetensors"], "Set it to ~"),
         (["datasets:val:dataroot_lq=val"], "the pairs do not fit scale 4"),
         (["train:lpips_opt={weights: none.pth}"], "train:lpips_opt:weights: none.pth: no such file"),
         (["datasets:train:type=PairedImageDataset"], "needs the key 'io_backend'"),

@@ -1,5 +1,6 @@
 """`basicsr train` and `basicsr test`, from the outside."""
 
+import re
 import subprocess
 import sys
 
@@ -171,6 +172,20 @@ def test_basicsrs_own_models_train_and_resume(run):
     assert run(file=file) == 0
     assert run("train:total_iter=6", file=file, resume=True) == 0
     assert "iter: 4" in run.log and run.state(6, "stock")["optimizers"][0]["state"][0]["step"] == 6
+
+
+@pytest.mark.parametrize("metric", ["supgan_niqe", "supgan_niqe, better: lower", "calculate_niqe"])
+def test_basicsrs_own_models_take_the_lowest_niqe_as_best(run, metric):
+    write_photos(run.root / "lq", size=(18, 16))
+    write_photos(run.root / "large", count=1, size=(48, 48))
+    (file := run.root / "stock.yml").write_text(STOCK)
+    overrides = (
+        "datasets:val={name: large, type: SingleImageDataset, dataroot_lq: large, io_backend: {type: disk}}",
+        f"val={{val_freq: 1, save_img: false, metrics: {{niqe: {{type: {metric}, crop_border: 0}}}}}}",
+    )
+    assert run(*overrides, file=file) == 0
+    scores, best = zip(*re.findall(r"niqe: ([\d.]+)\s+Best: ([\d.]+)", run.log), strict=True)
+    assert len(set(scores)) > 1 and float(best[-1]) == min(map(float, scores))
 
 
 def test_a_users_script_can_call_basicsrs_pipeline(run):

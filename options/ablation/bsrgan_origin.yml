@@ -7,7 +7,6 @@ l1_gt_usm: false
 percep_gt_usm: false
 
 path:
-  # https://github.com/cszn/KAIR/releases/download/v1.0/BSRNet.pth
   pretrain_network_g: experiments/pretrained_models/BSRNet.pth
 
 train:

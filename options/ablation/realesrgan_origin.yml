@@ -11,7 +11,6 @@ network_g:
   num_grow_ch: 32
 
 path:
-  # https://github.com/xinntao/Real-ESRGAN/releases/download/v0.1.1/RealESRNet_x4plus.pth
   pretrain_network_g: experiments/pretrained_models/RealESRNet_x4plus.pth
 
 train:

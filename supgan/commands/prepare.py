@@ -53,4 +53,4 @@ def run(args: argparse.Namespace) -> None:
     else:
         stride = args.stride or max(1, args.size // 2)
         count = preparation.make_sub_images(args.source, args.target, args.size, stride, args.scales, lmdb)
-    print(f"Wrote {count:,} {'pairs' if args.pairs else 'sub-images'} to {args.target}.")
+    print(f"Wrote {count:,} {'pair' if args.pairs else 'sub-image'}{'s' * (count != 1)} to {args.target}.")

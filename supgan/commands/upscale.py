@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--quality", type=int, metavar="1-100", help="of JPEG, WebP, AVIF and HEIC files (default: 95)")
     add("--overwrite", action="store_true", help="redo the files that the output folder already has")
     add("--match-color", action="store_true", help="keep the input's broad colours and brightness")
-    add("--compare", action="store_true", help="also write a before/after picture, NAME.compare.png")
+    add("--compare", action="store_true", help="also write a before/after picture, such as cat.jpg.compare.png")
     add = parser.add_argument_group("faces").add_argument
     add("--face-model", type=Path, metavar="FILE", help="restore faces with this second checkpoint")
     add("--face-strength", type=float, default=1.0, metavar="0-1", help="the restored face's share (default: 1)")
@@ -62,6 +62,8 @@ def run(args: argparse.Namespace) -> int:
     batch = Batch(upscaler, suffix and format_of(f"name{suffix}"), args.quality, args.overwrite)
     batch.run(to_do)
     summary = [f"{batch.written} written to {args.output}"]
+    if upscaler.faces:
+        summary.append(f"{upscaler.faces.restored} face{'s' * (upscaler.faces.restored != 1)} restored")
     if skipped := len(jobs) - len(to_do):
         summary.append(f"{skipped} already there (--overwrite redoes them)")
     if batch.failed:

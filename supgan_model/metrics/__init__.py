@@ -5,6 +5,7 @@ are the keyword-only parameters of its function.
 """
 
 from collections.abc import Callable, Mapping
+from functools import wraps
 from typing import Any
 
 import torch
@@ -30,6 +31,20 @@ METRICS: dict[str, Callable[..., float]] = {
 }
 _KINDS = {f"{prefix}_{name}": name for name in METRICS for prefix in ("supgan", "calculate")}
 _KINDS |= {"calculate_psnr_pt": "psnr", "calculate_ssim_pt": "ssim"}
+
+
+def _register(metric: Callable[..., float]) -> None:
+    """BasicSR's own models hand a metric its whole block, `better` included."""
+
+    @wraps(metric)
+    def for_basicsr(*pictures: Any, better: str | None = None, **arguments: Any) -> float:
+        return metric(*pictures, **arguments)
+
+    METRIC_REGISTRY.register(for_basicsr)
+
+
+for _metric in METRICS.values():
+    _register(_metric)
 
 
 def kind(block: Mapping[str, Any]) -> str | None:

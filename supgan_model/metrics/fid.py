@@ -6,7 +6,6 @@ from functools import lru_cache
 
 import torch
 from basicsr.archs import inception as patched
-from basicsr.utils.registry import METRIC_REGISTRY
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.models import Inception3
@@ -91,7 +90,6 @@ class InceptionFeatures:
             self._done.append(load_inception(self.weights, batch.device)[0](batch).cpu())
 
 
-@METRIC_REGISTRY.register()
 def supgan_fid(pictures: Iterable[Picture], references: Iterable[Picture], *, weights: str | None = None) -> float:
     """FID between two sets of pictures. Lower is better. `weights` is an Inception v3: a file, or a name on the hub."""
     sides = InceptionFeatures(weights), InceptionFeatures(weights)

@@ -9,7 +9,6 @@ from itertools import product
 from pathlib import Path
 
 import torch
-from basicsr.utils.registry import METRIC_REGISTRY
 from torch import Tensor, nn
 from torch.linalg import vector_norm
 
@@ -83,7 +82,6 @@ def arithmetic(*, tf32: bool) -> Iterator[None]:
         cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = before
 
 
-@METRIC_REGISTRY.register()
 def supgan_lpips(
     img: Picture,
     img2: Picture | None = None,
@@ -98,7 +96,6 @@ def supgan_lpips(
         return perceptual_distance(weights, pair[0].device)(*(one.expand(3, -1, -1) / 255 for one in pair))
 
 
-@METRIC_REGISTRY.register()
 def supgan_ppl(
     net: nn.Module,
     scale: int,

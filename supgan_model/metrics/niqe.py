@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 import torch
 from basicsr.utils.matlab_functions import imresize
-from basicsr.utils.registry import METRIC_REGISTRY
 from scipy.special import gamma
 from torch import Tensor
 from torch.nn import functional as F
@@ -25,7 +24,6 @@ _RATIOS = gamma(2 / _SHAPES) ** 2 / (gamma(1 / _SHAPES) * gamma(3 / _SHAPES))
 _RATIO_BOUNDS = (_RATIOS[1:] + _RATIOS[:-1]) / 2
 
 
-@METRIC_REGISTRY.register()
 def supgan_niqe(
     img: Picture,
     img2: Picture | None = None,

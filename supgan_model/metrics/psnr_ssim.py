@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 
 import torch
-from basicsr.utils.registry import METRIC_REGISTRY
 from torch import Tensor
 
 from supgan_data.options import Count
@@ -14,7 +13,6 @@ from .pixels import InputOrder, Picture, as_pair, bands, blur, gaussian, luma
 _WINDOW = gaussian(11, 1.5)
 
 
-@METRIC_REGISTRY.register()
 def supgan_psnr(
     img: Picture,
     img2: Picture | None = None,
@@ -29,7 +27,6 @@ def supgan_psnr(
     return 10 * math.log10(255**2 / error) if error else math.inf
 
 
-@METRIC_REGISTRY.register()
 def supgan_ssim(
     img: Picture,
     img2: Picture | None = None,
