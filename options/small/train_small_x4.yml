@@ -1,4 +1,4 @@
-# The bundled model's second phase: SupGAN at a size that two CPU cores train in 75 minutes, one process on each.
+# The bundled model's second phase: SupGAN at a size for two CPU cores, one process on each. Step 6,000 is shipped.
 # torchrun --nproc_per_node=2 --no-python basicsr train -opt options/small/train_small_x4.yml
 base: ../train_supgan_x4.yml
 name: train_small_x4
