@@ -29,8 +29,6 @@ def read_file(path: str | Path) -> dict[str, Any]:
     """The contents of a `.pth`, `.state` or safetensors file, on the CPU."""
     if not os.path.isfile(path):
         raise UserError(f"{path}: no such file.")
-    if Path(path).suffix.lower() == ".onnx":
-        raise UserError(f"{path}: ONNX files are for other programs. Name a .pth or safetensors checkpoint.")
     try:
         if Path(path).suffix.lower() == ".safetensors":
             with safe_open(path, "pt") as file:
@@ -41,7 +39,8 @@ def read_file(path: str | Path) -> dict[str, Any]:
             content = dict(torch.load(path, map_location="cpu", weights_only=True))
     except Exception as error:  # a damaged pickle can raise anything
         raise UserError(
-            f"{path}: not a readable weights file. It is damaged, or holds Python objects, which are never loaded."
+            f"{path}: not a readable weights file. Only .pth and safetensors files are read. "
+            "If it is one, it is damaged, or holds Python objects, which are never loaded."
         ) from error
     if content.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
         raise UserError(f"{path}: has format version {content['format_version']}. Upgrade supgan to read it.")
