@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from supgan_arch.pyramid_attention import NORM_FLOOR, OUTPUT_GAIN, SHARPNESS, PyramidAttention
+from supgan_arch.layers.pyramid_attention import NORM_FLOOR, OUTPUT_GAIN, SHARPNESS, PyramidAttention
 
 SHAPE = (16, 64, 32, 32)
 

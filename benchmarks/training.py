@@ -28,9 +28,9 @@ from torchvision.models import vgg
 import supgan
 import supgan_model  # noqa: F401
 from supgan.commands.init import option_folder
-from supgan.preparation import make_sub_images
-from supgan_data.stream import StepBatches, stream, usable_cores
-from supgan_model.option_files import read_options
+from supgan.datasets.prepare import make_sub_images
+from supgan_data.batching.steps import StepBatches, stream, usable_cores
+from supgan_model.options.files import read_options
 
 Step = Callable[[], None]
 Contender = Callable[[ExitStack], Step]

@@ -22,9 +22,9 @@ from basicsr.archs.rrdbnet_arch import RRDBNet
 from basicsr.archs.srvgg_arch import SRVGGNetCompact
 from torch import nn
 
-from supgan_model.engine import Engine
-from supgan_model.generators import load_generator
-from supgan_model.inference import best_device, without_cudnn_benchmark
+from supgan_model.inference.engine import Engine
+from supgan_model.inference.enlarge import best_device, without_cudnn_benchmark
+from supgan_model.networks.generator import load_generator
 
 PHOTOS = 100
 # What Real-ESRGAN's script does for each file, without tiles.

@@ -19,15 +19,15 @@ from basicsr.utils import check_resume, get_root_logger, make_exp_dirs, set_rand
 from filelock import FileLock, Timeout
 from torch.utils.data import DataLoader
 
+from supgan_data.batching.steps import STOP_SIGNALS, StepBatches, stream
 from supgan_data.errors import UserError
-from supgan_data.files import atomic_path
-from supgan_data.stream import STOP_SIGNALS, StepBatches, stream
+from supgan_data.storage.files import atomic_path
 from supgan_model import ranks
-from supgan_model.checkpoints import Checkpoints, load_checkpoint, load_newest
-from supgan_model.resumable_model import Stopped
+from supgan_model.training.base_model import Stopped
+from supgan_model.training.checkpoints import Checkpoints, load_checkpoint, load_newest
 
-from .progress import Progress
-from .run_options import RunSettings
+from .run.log import Progress
+from .run.settings import RunSettings
 
 _LOCK_PATIENCE = 15  # seconds; a killed run's data workers take up to 5 to notice
 

@@ -1,4 +1,4 @@
-"""SupGAN's generator (§3.1): a multi-scale feature-extraction block before Real-ESRGAN's trunk."""
+"""SupGAN's generator (_3.1): a multi-scale feature-extraction block before Real-ESRGAN's trunk."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -8,8 +8,9 @@ from basicsr.utils.registry import ARCH_REGISTRY
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .dense_block import SLOPE, Trunk
-from .precision import in_float32
+from .kernels.constants import SLOPE
+from .layers.dense_block import Trunk
+from .layers.precision import in_float32
 
 # (kernel size, channels) of each convolution in the five pathways.
 PATHWAYS = (

@@ -1,4 +1,4 @@
-"""PAM-SRGAN's generator (§5.1): SRGAN's, with pyramid attention midway through the residual blocks."""
+"""PAM-SRGAN's generator (_5.1): SRGAN's, with pyramid attention midway through the residual blocks."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from basicsr.utils.registry import ARCH_REGISTRY
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .pyramid_attention import SCALES, Kernel, PyramidAttention
+from .layers.pyramid_attention import SCALES, Kernel, PyramidAttention
 
 # The last layer has 81·64 inputs. Undamped, one step of Adam moves its output by more than the detail it has to learn.
 DETAIL_GAIN = 0.1

@@ -10,11 +10,11 @@ from pydantic import Field
 from torch.utils.data import Dataset
 
 from .errors import UserError
-from .face_detection import resize
-from .face_lists import read_boxes
-from .face_partitions import ALIGNED, PartitionOptions, bare_name, match_entries
+from .listing.celeba_lists import read_boxes
+from .listing.celeba_partitions import ALIGNED, PartitionOptions, bare_name, match_entries
+from .listing.sources import list_root
 from .options import Number, UserPath
-from .sources import list_root
+from .pictures.resize import resize
 
 _ZOOMS = (0.4, 1.0)
 _BACKGROUND = (123, 117, 104)  # zero, to the network

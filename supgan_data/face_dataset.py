@@ -9,13 +9,13 @@ import torch
 from basicsr.utils.registry import DATASET_REGISTRY
 from PIL import Image
 
-from .bicubic import reduce_bicubic
+from .degradation.bicubic import reduce_bicubic
 from .errors import UserError
-from .face_lists import CONTACT_SHEET
-from .face_partitions import ALIGNED, UNALIGNED, PartitionOptions, match_entries
 from .four_patch_dataset import CropSize, FourPatchDataset, FourPatchOptions
-from .pairing import unique_names
-from .sources import Entry, list_pictures
+from .listing.celeba_lists import CONTACT_SHEET
+from .listing.celeba_partitions import ALIGNED, UNALIGNED, PartitionOptions, match_entries
+from .listing.pairing import unique_names
+from .listing.sources import Entry, list_pictures
 
 _WHERE_TO_GET_FACES = (
     "Name the folder of CelebA (https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html), "

@@ -11,12 +11,12 @@ from basicsr.utils.registry import DATASET_REGISTRY
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from .bicubic import reduce_bicubic
+from .degradation.bicubic import reduce_bicubic
 from .errors import UserError
-from .files import find_images
-from .images import read_rgb
+from .listing.pairing import pair_files, unique_names
 from .options import DatasetOptions, UserPath
-from .pairing import pair_files, unique_names
+from .pictures.rgb import read_rgb
+from .storage.files import find_images
 
 _PAIRS_TRIED = 20
 

@@ -14,12 +14,12 @@ from basicsr.utils.registry import DATASET_REGISTRY
 from pydantic import BeforeValidator, Field
 from torch.utils.data import Dataset
 
+from .batching.seeding import seed_host
+from .degradation.blur_kernels import KernelOptions, draw_kernels
 from .edges import edge_share
 from .errors import UserError
-from .kernels import KernelOptions, draw_kernels
+from .listing.sources import Entry, list_pairs, list_pictures
 from .options import Count, LoaderOptions, Number, Range, UserPath, Weight
-from .seeding import seed_host
-from .sources import Entry, list_pairs, list_pictures
 
 Roots = Annotated[list[UserPath], Field(min_length=1), BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
 CropSize = Annotated[int, Field(ge=8, le=4096), Number]

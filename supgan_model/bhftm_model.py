@@ -6,15 +6,15 @@ from typing import Any
 import torch
 from basicsr.utils.registry import MODEL_REGISTRY
 
+from supgan_data.batching.pair_maker import PairMaker
 from supgan_data.errors import UserError
-from supgan_data.pairs import PairMaker
 
 from . import metrics, ranks
-from .generators import load_generator
+from .networks.generator import load_generator
 from .objective import Objective
-from .resumable_model import ResumableModel
-from .schema import BHFTMOptions, Validation
-from .scoring import score_dataset
+from .options.schema import BHFTMOptions, Validation
+from .scoring.from_network import score_dataset
+from .training.base_model import ResumableModel
 
 
 @MODEL_REGISTRY.register()

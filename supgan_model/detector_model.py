@@ -1,4 +1,4 @@
-"""Fine-tuning the face detector of §4.1."""
+"""Fine-tuning the face detector of _4.1."""
 
 import copy
 from typing import Annotated, Any, ClassVar, Literal
@@ -11,18 +11,19 @@ from torch import Tensor, nn
 from torchvision.ops import box_convert, box_iou
 
 from supgan_arch.retinaface_arch import anchors, detector_input
-from supgan_data.draws import to_device
+from supgan_data.degradation.draws import to_device
 from supgan_data.errors import UserError
 from supgan_data.face_box_dataset import FaceBoxDataset
-from supgan_data.face_detection import FaceDetector
 from supgan_data.options import Block, Number, Positive, Probability, Weight
 
 from . import ranks
-from .detector_loss import FaceDetectionLoss, pseudo_huber
-from .detector_weights import load_detector, published_detector
-from .gradients import Batch, Losses
-from .resumable_model import ResumableModel
-from .schema import RunOptions, Training
+from .faces.detector import FaceDetector
+from .faces.detector_weights import load_detector, published_detector
+from .losses import Losses
+from .losses.detection import FaceDetectionLoss, pseudo_huber
+from .options.schema import RunOptions, Training
+from .training.base_model import ResumableModel
+from .training.gradients import Batch
 
 _MATCH = 0.5
 

@@ -4,11 +4,11 @@ import torch
 from basicsr.losses.gan_loss import GANLoss
 from torch import Tensor, nn
 
-from supgan_data.operators import from_levels, unsharp_mask
-from supgan_data.pairs import Pairs
+from supgan_data.batching.pair_maker import Pairs
+from supgan_data.degradation.filters import from_levels, unsharp_mask
 
-from .gradients import Losses
 from .losses import (
+    Losses,
     LPIPSLoss,
     PerceptualLoss,
     discriminator_losses,
@@ -18,7 +18,7 @@ from .losses import (
     pixel_loss,
     pixel_weight,
 )
-from .schema import BHFTM, BHFTMOptions, GANTraining
+from .options.schema import BHFTM, BHFTMOptions, GANTraining
 
 
 def sample_weights(recipe: GANTraining, edge_share: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from supgan import Upscaler
 from supgan_arch.mfeb_arch import MFEBGenerator
 from supgan_arch.pam_srgan_arch import PAMSRGANGenerator
 from supgan_data.errors import UserError
-from supgan_model.networks import build_network
+from supgan_model.networks.build import build_network
 from supgan_model.spandrel_archs import register_with_spandrel
 
 IMAGE = torch.rand(1, 3, 10, 13, generator=torch.Generator().manual_seed(0))

@@ -6,17 +6,17 @@ from runs import SAMPLES, free_port, torchrun
 from test_step import LAYERS, distance, grads, setup
 from test_training import SWINIR
 
-from supgan_arch.dense_block import Trunk
-from supgan_data import operators
-from supgan_data.degradations import DegradationOptions
+from supgan_arch.layers.dense_block import Trunk
+from supgan_data.batching.pair_maker import PairMaker
+from supgan_data.batching.steps import StepBatches
+from supgan_data.degradation import filters
+from supgan_data.degradation.jpeg import jpeg
+from supgan_data.degradation.noise import poisson_noise
+from supgan_data.degradation.options import DegradationOptions
 from supgan_data.four_patch_dataset import FourPatchDataset
-from supgan_data.jpeg import jpeg
-from supgan_data.noise import poisson_noise
-from supgan_data.pairs import PairMaker
 from supgan_data.resizing import four_patch_resize
-from supgan_data.stream import StepBatches
-from supgan_model.gradients import Gradients
-from supgan_model.speedups import compile_network
+from supgan_model.training.compiling import compile_network
+from supgan_model.training.gradients import Gradients
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 CUDA = torch.device("cuda")
@@ -44,7 +44,7 @@ def test_fused_trunk_is_as_close_to_float32_as_autocast_is(feat, grow, shape):
 
 def test_operators_agree_with_the_cpu():
     image, kernel, quality = torch.rand(2, 3, 70, 90), torch.rand(2, 21, 21) / 220, torch.tensor([35.0, 90.0])
-    for operator, arguments in ((operators.blur, [kernel]), (operators.unsharp_mask, []), (jpeg, [quality])):
+    for operator, arguments in ((filters.blur, [kernel]), (filters.unsharp_mask, []), (jpeg, [quality])):
         on_gpu = operator(image.cuda(), *(argument.cuda() for argument in arguments))
         assert (on_gpu.cpu() - operator(image, *arguments)).abs().mean() < 1e-4
 

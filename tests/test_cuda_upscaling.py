@@ -6,10 +6,10 @@ from PIL import Image
 
 from supgan import Upscaler
 from supgan.cli import main
-from supgan_model import engine as engine_module
-from supgan_model.engine import Engine
-from supgan_model.generators import load_generator
-from supgan_model.inference import enlarge
+from supgan_model.inference import engine as engine_module
+from supgan_model.inference.engine import Engine
+from supgan_model.inference.enlarge import enlarge
+from supgan_model.networks.generator import load_generator
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 CUDA = torch.device("cuda", 0)

@@ -11,13 +11,15 @@ from runs import SAMPLES
 from scipy import stats
 from torch.nn import functional as F
 
-from supgan_data import noise, operators, resizing
-from supgan_data.degradations import DegradationOptions, _bsrgan_mixing, degrade
-from supgan_data.draws import Draws
-from supgan_data.jpeg import jpeg
-from supgan_data.kernels import KernelOptions, draw_kernels
-from supgan_data.pairs import PairPool, crop_each
-from supgan_data.seeding import seed_host
+from supgan_data import resizing
+from supgan_data.batching.pair_maker import PairPool, crop_each
+from supgan_data.batching.seeding import seed_host
+from supgan_data.degradation import degrade, filters, noise
+from supgan_data.degradation.blur_kernels import KernelOptions, draw_kernels
+from supgan_data.degradation.bsrgan import _bsrgan_mixing
+from supgan_data.degradation.draws import Draws
+from supgan_data.degradation.jpeg import jpeg
+from supgan_data.degradation.options import DegradationOptions
 
 CPU = torch.device("cpu")
 
@@ -37,19 +39,19 @@ def kernels(count, seed=0, **options):
 def test_blur_equals_basicsrs(photos):
     lopsided = torch.rand(2, 21, 21).square() / 147
     for kernel in (lopsided, kernels(2)["kernel1"]):
-        assert (operators.blur(photos, kernel) - filter2D(photos, kernel)).abs().max() < 1e-5
+        assert (filters.blur(photos, kernel) - filter2D(photos, kernel)).abs().max() < 1e-5
 
 
 @given(st.integers(1, 12), st.integers(1, 12))
 def test_blur_of_pictures_smaller_than_the_kernel_keeps_their_level(height, width):
-    blurred = operators.blur(torch.full((1, 3, height, width), 0.3), kernels(1)["kernel1"])
+    blurred = filters.blur(torch.full((1, 3, height, width), 0.3), kernels(1)["kernel1"])
     torch.testing.assert_close(blurred, torch.full((1, 3, height, width), 0.3))
 
 
 def test_unsharp_mask_equals_basicsrs(photos):
-    assert (operators.unsharp_mask(photos) - USMSharp()(photos)).abs().max() < 1e-3
-    on_other_devices = operators.blur(photos, operators._sharpening_kernel(CPU))
-    assert (operators._smooth(photos) - on_other_devices).abs().max() < 1e-5
+    assert (filters.unsharp_mask(photos) - USMSharp()(photos)).abs().max() < 1e-3
+    on_other_devices = filters.blur(photos, filters._sharpening_kernel(CPU))
+    assert (filters._smooth(photos) - on_other_devices).abs().max() < 1e-5
 
 
 def test_jpeg_equals_basicsrs(photos):
@@ -156,9 +158,9 @@ def test_each_quadrant_has_its_own_mode_on_the_grid_of_the_whole(height, width, 
 @pytest.mark.parametrize("chain", ["realesrgan", "bsrgan", "bicubic"])
 def test_inputs_do_not_drift_against_the_ground_truth(chain, monkeypatch):
     """A ramp's value is its position. `scale_factor=` would move it by 1 px on average, and 4.5 px at worst."""
-    monkeypatch.setattr("supgan_data.draws.jpeg", lambda image, quality: image)
-    for name in ("gaussian_noise", "poisson_noise", "to_levels"):
-        monkeypatch.setattr(f"supgan_data.degradations.{name}", lambda image, *rest: image)
+    monkeypatch.setattr("supgan_data.degradation.draws.jpeg", lambda image, quality: image)
+    for name in ("realesrgan.gaussian_noise", "bsrgan.gaussian_noise", "realesrgan.poisson_noise", "to_levels"):
+        monkeypatch.setattr(f"supgan_data.degradation.{name}", lambda image, *rest: image)
     ramp = torch.linspace(0, 255, 400).expand(1, 3, 400, 400)
     options, centres = DegradationOptions(degradation=chain, gt_usm=False), torch.arange(100) * 4 + 1.5
     for seed in range(8):
@@ -168,11 +170,11 @@ def test_inputs_do_not_drift_against_the_ground_truth(chain, monkeypatch):
 
 
 def test_mild_prob_leaves_some_batches_clean(photos):
-    gt = operators.to_levels(photos[..., :64, :88])
+    gt = filters.to_levels(photos[..., :64, :88])
 
     def clean_share(**options):
         options, clean = DegradationOptions(gt_usm=False, **options), 0
-        reductions = [operators.to_levels(F.interpolate(gt / 255, (16, 22), mode=mode)) for mode in resizing.MODES]
+        reductions = [filters.to_levels(F.interpolate(gt / 255, (16, 22), mode=mode)) for mode in resizing.MODES]
         for seed in range(300):
             lq = degrade(gt, kernels(2, seed, final_sinc_prob=1), options, Draws(seed, 2, CPU, four_patch=False))
             clean += any((lq.int() - reduced).abs().max() <= 1 for reduced in reductions)
@@ -193,7 +195,7 @@ def test_chains_give_the_right_size_and_repeat(chain, scale, side, seed):
 
 @pytest.mark.parametrize("chain", ["realesrgan", "bsrgan"])
 def test_four_patch_switch_changes_no_other_draw(chain, photos):
-    gt, changed = operators.to_levels(photos[..., :64, :64]), 0
+    gt, changed = filters.to_levels(photos[..., :64, :64]), 0
     for seed in range(30):
         plain, patched = (Draws(seed, 2, CPU, four_patch) for four_patch in (False, True))
         inputs = [degrade(gt, kernels(2), DegradationOptions(degradation=chain), draws) for draws in (plain, patched)]

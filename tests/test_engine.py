@@ -10,14 +10,16 @@ from networks import BUILDERS, random_network, saved
 from torch import nn
 from torch.nn import functional as F
 
+from supgan_arch.kernels import winograd
 from supgan_arch.mfeb_arch import LightHead
 from supgan_arch.pam_srgan_arch import PAMSRGANGenerator
 from supgan_data.errors import UserError
-from supgan_model import inference, rewriting, winograd
-from supgan_model.engine import Engine
-from supgan_model.generators import load_generator
-from supgan_model.inference import Tiler, best_device, enlarge
-from supgan_model.tiling import spans
+from supgan_model.inference import enlarge as inference
+from supgan_model.inference.backends import rewriting
+from supgan_model.inference.engine import Engine
+from supgan_model.inference.enlarge import Tiler, best_device, enlarge
+from supgan_model.inference.tiling import spans
+from supgan_model.networks.generator import load_generator
 
 CPU = torch.device("cpu")
 sides = st.integers(1, 70)
@@ -115,9 +117,9 @@ def test_the_fast_cpu_path_agrees_with_the_plain_network(generator, height, widt
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the compiled kernels are tested instead")
 def test_the_gpu_kernels_agree_with_the_plain_network_in_tritons_interpreter(generator, monkeypatch):
-    pytest.importorskip("supgan_arch.dense_kernels")  # needs Triton, and must not be imported as interpreted
+    pytest.importorskip("supgan_arch.kernels.dense_triton")  # needs Triton, and must not be imported as interpreted
     monkeypatch.setenv("TRITON_INTERPRET", "1")
-    spec = importlib.util.find_spec("supgan_model.fused_cuda")
+    spec = importlib.util.find_spec("supgan_arch.kernels.conv_triton")
     kernels = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(kernels)
     fast, image = rewriting.rewrite(copy.deepcopy(generator), kernels, on_cpu=False), torch.rand(1, 3, 5, 7)
@@ -126,7 +128,7 @@ def test_the_gpu_kernels_agree_with_the_plain_network_in_tritons_interpreter(gen
 
 
 def test_a_cpu_without_onednn_gets_the_same_result(generator, monkeypatch):
-    monkeypatch.setattr("supgan_model.engine._has_onednn", lambda: False)
+    monkeypatch.setattr("supgan_model.inference.engine._has_onednn", lambda: False)
     image = torch.rand(1, 3, 9, 13)
     torch.testing.assert_close(Engine(generator, CPU).forward(image).clamp(0, 1), generator(image))
 

@@ -8,8 +8,8 @@ from safetensors.torch import load_file
 
 from supgan.cli import main
 from supgan_arch.pam_srgan_arch import PAMSRGANGenerator
-from supgan_model.generators import load_generator
-from supgan_model.networks import build_network
+from supgan_model.networks.build import build_network
+from supgan_model.networks.generator import load_generator
 
 
 def export(*words):

@@ -6,8 +6,8 @@ from basicsr.data import build_dataset
 from basicsr.utils.matlab_functions import imresize
 
 from supgan_data.errors import UserError
-from supgan_data.face_lists import read_boxes, read_partition
-from supgan_data.images import write_rgb
+from supgan_data.listing.celeba_lists import read_boxes, read_partition
+from supgan_data.pictures.rgb import write_rgb
 
 PARTS = {"000001.jpg": 0, "000002.jpg": 0, "000003.jpg": 1, "000004.jpg": 2}
 TEXT = "".join(f"{name} {part}\n" for name, part in PARTS.items())

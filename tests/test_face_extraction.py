@@ -11,12 +11,13 @@ from hypothesis import strategies as st
 from supgan.cli import main
 from supgan_arch.retinaface_arch import RetinaFaceDetector, anchors, decode_boxes, encode_boxes
 from supgan_data.errors import UserError
-from supgan_data.face_alignment import TEMPLATE, alignment, scaling, warp
-from supgan_data.face_detection import Face, FaceDetector, resize
-from supgan_data.face_lists import read_boxes
-from supgan_data.images import read_rgb, write_rgb
-from supgan_model import detector_weights
-from supgan_model.detector_weights import load_detector
+from supgan_data.listing.celeba_lists import read_boxes
+from supgan_data.pictures.resize import resize
+from supgan_data.pictures.rgb import read_rgb, write_rgb
+from supgan_model.faces import detector_weights
+from supgan_model.faces.alignment import TEMPLATE, alignment, scaling, warp
+from supgan_model.faces.detector import Face, FaceDetector
+from supgan_model.faces.detector_weights import load_detector
 
 PUBLISHED = "weights/detection_mobilenet0.25_Final.pth"
 

@@ -3,13 +3,13 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from supgan import face_restorer
-from supgan.face_restorer import FaceRestorer
 from supgan_arch.pam_srgan_arch import PAMSRGANGenerator
 from supgan_arch.retinaface_arch import RetinaFaceDetector
 from supgan_data.errors import UserError
-from supgan_data.face_alignment import TEMPLATE
-from supgan_data.face_detection import Face, FaceDetector
+from supgan_model.faces import restorer
+from supgan_model.faces.alignment import TEMPLATE
+from supgan_model.faces.detector import Face, FaceDetector
+from supgan_model.faces.restorer import FaceRestorer
 
 LIFT = 0.2
 
@@ -80,7 +80,7 @@ class GFPGAN(torch.nn.Module):
 def test_aligned_models_put_the_face_back_and_lose_no_detail(files, monkeypatch, side, grain):
     generator = torch.nn.Module()
     generator.net, generator.purpose, generator.channels, generator.output_channels = GFPGAN(), "FaceSR", 3, 3
-    monkeypatch.setattr(face_restorer, "load_generator", lambda path: generator)
+    monkeypatch.setattr(restorer, "load_generator", lambda path: generator)
     see_faces(monkeypatch, (0, 0, side))
     original = texture(side, side, grain)
     enlarged = bicubic(original, scale_factor=2)

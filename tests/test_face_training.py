@@ -14,15 +14,15 @@ from scipy.special import pseudo_huber
 from torchvision.ops import sigmoid_focal_loss
 
 from supgan.basicsr_cli import main
+from supgan_arch.layers.vgg import VGGFeatures
 from supgan_arch.pam_srgan_arch import PAMSRGANGenerator
 from supgan_arch.retinaface_arch import RetinaFaceDetector
-from supgan_arch.vgg_arch import VGGFeatures
 from supgan_data.errors import UserError
 from supgan_data.face_box_dataset import FaceBoxDataset
 from supgan_data.face_dataset import FaceDataset
-from supgan_data.images import write_rgb
+from supgan_data.pictures.rgb import write_rgb
 from supgan_model.detector_model import count_matches
-from supgan_model.detector_weights import load_detector
+from supgan_model.faces.detector_weights import load_detector
 
 OPTIONS = Path(__file__).parents[1] / "options"
 COMMON = ["num_gpu=0", "train:precision=fp32", "logger:use_tb_logger=false", "logger:print_freq=1"]

@@ -11,12 +11,12 @@ from safetensors.torch import save_file
 from skimage import data
 from torch import nn
 
-from supgan_arch.vgg_arch import VGGFeatures
-from supgan_model import schema
+from supgan_arch.layers.vgg import VGGFeatures
 from supgan_model.losses import LPIPSLoss
 from supgan_model.metrics import METRICS, Unscorable
 from supgan_model.metrics.fid import InceptionFeatures, describe_weights, frechet_distance
 from supgan_model.metrics.lpips import perceptual_distance
+from supgan_model.options import schema
 
 CPU = torch.device("cpu")
 

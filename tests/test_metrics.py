@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skimage import data
 
-from supgan_data.bicubic import reduce_bicubic
+from supgan_data.degradation.bicubic import reduce_bicubic
 from supgan_model import metrics
 from supgan_model.metrics import METRICS, Unscorable
 

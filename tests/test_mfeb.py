@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
+from supgan_arch.layers.unet_discriminator import _Double
 from supgan_arch.mfeb_arch import MFEB, MFEBGenerator
-from supgan_arch.unet_discriminator import _Double
 from supgan_data.errors import UserError
-from supgan_model.networks import build_network, load_start
-from supgan_model.schema import Paths
+from supgan_model.networks.build import build_network, load_start
+from supgan_model.options.schema import Paths
 
 SMALL = {"num_feat": 8, "num_block": 2, "num_grow_ch": 4}
 

@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from runs import CHECKOUT, OPTIONS, TINY
 
 from supgan_data.errors import UserError
-from supgan_model.option_checks import check_options
-from supgan_model.option_files import read_options
-from supgan_model.option_reference import reference
-from supgan_model.schema import BHFTMOptions
+from supgan_model.options.files import read_options
+from supgan_model.options.schema import BHFTMOptions
+from supgan_model.preflight import check_options
+from supgan_model.preflight.reference import reference
 
 
 def checked(file, *overrides):
@@ -72,7 +72,7 @@ def test_a_detector_that_cannot_be_downloaded_is_listed_before_the_run_starts(ru
     def offline(url, timeout):
         raise OSError("offline")
 
-    monkeypatch.setattr("supgan_model.detector_weights.urlopen", offline)
+    monkeypatch.setattr("supgan_model.faces.detector_weights.urlopen", offline)
     monkeypatch.setenv("TORCH_HOME", str(run.root))
     assert run(file=OPTIONS / "finetune_face_detector.yml") == 1
     message = capsys.readouterr().err
@@ -195,5 +195,5 @@ def test_any_wrong_value_gives_a_message_and_no_traceback(run):
 
 
 def test_option_reference_is_current():
-    """To write it again: python -m supgan_model.option_reference > docs/options.md"""
+    """To write it again: python -m supgan_model.preflight.reference > docs/options.md"""
     assert (CHECKOUT / "docs" / "options.md").read_text(encoding="utf-8") == reference()

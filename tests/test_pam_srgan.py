@@ -8,9 +8,9 @@ from basicsr.archs import build_network
 from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
-from supgan_arch import diagonal_attention
+from supgan_arch.kernels import diagonal_attention
+from supgan_arch.layers.pyramid_attention import PyramidAttention
 from supgan_arch.pam_srgan_arch import PAMSRGANGenerator
-from supgan_arch.pyramid_attention import PyramidAttention
 
 
 def equation_13(module, x):

@@ -11,11 +11,11 @@ import pytest
 import tifffile
 from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
 
-from supgan_data.decoding import read_picture
-from supgan_data.encoding import FORMATS, write_picture
 from supgan_data.errors import UserError
-from supgan_data.images import read_rgb, write_rgb
-from supgan_data.picture import Picture
+from supgan_data.pictures.decoding import read_picture
+from supgan_data.pictures.encoding import FORMATS, write_picture
+from supgan_data.pictures.picture import Picture
+from supgan_data.pictures.rgb import read_rgb, write_rgb
 
 Tag = ExifTags.Base
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()

@@ -19,7 +19,7 @@ from supgan.cli import main
 from supgan.report.crops import busiest_region
 from supgan.report.curves import read_curves, thinned
 from supgan.report.tables import bootstrap_interval
-from supgan_model.set_scores import ImageScores, MetricInfo, SetScores
+from supgan_model.scoring.records import ImageScores, MetricInfo, SetScores
 
 AWKWARD = "=<img src=x onerror=alert(1)> *a_b* | $x^$ 50% & [c] \\input{d}"
 

@@ -15,13 +15,13 @@ from skimage import data
 from torchvision.models import Inception3
 
 from supgan.cli import main
+from supgan_arch.layers.vgg import VGGFeatures
 from supgan_arch.mfeb_arch import MFEBGenerator
-from supgan_arch.vgg_arch import VGGFeatures
 from supgan_data.errors import UserError
 from supgan_data.folder_dataset import ImageFolderDataset
-from supgan_model import weights
 from supgan_model.metrics.lpips import perceptual_distance
-from supgan_model.scoring import SetScores, score_dataset
+from supgan_model.networks import weight_files
+from supgan_model.scoring.from_network import SetScores, score_dataset
 
 
 @pytest.fixture(autouse=True)
@@ -31,8 +31,8 @@ def offline(monkeypatch, tmp_path):
             raise UserError(f"cannot download {source}.")
         return find_weights(source)
 
-    find_weights = weights.find_weights
-    monkeypatch.setattr(weights, "find_weights", local_only)
+    find_weights = weight_files.find_weights
+    monkeypatch.setattr(weight_files, "find_weights", local_only)
     perceptual_distance.cache_clear()
     monkeypatch.chdir(tmp_path)
 

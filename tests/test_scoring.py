@@ -19,8 +19,8 @@ from torch import nn
 
 from supgan_data.errors import UserError
 from supgan_data.folder_dataset import ImageFolderDataset
-from supgan_data.pairing import pair_files, unique_names
-from supgan_model.scoring import SetScores, score_dataset
+from supgan_data.listing.pairing import pair_files, unique_names
+from supgan_model.scoring.from_network import SetScores, score_dataset
 
 BLOCKS = {"niqe": {"type": "calculate_niqe", "crop_border": 0}, "psnr": {"type": "calculate_psnr", "crop_border": 4}}
 NET = nn.Upsample(scale_factor=4, mode="bicubic")

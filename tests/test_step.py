@@ -11,14 +11,14 @@ from basicsr.utils import USMSharp
 from torch.nn import functional as F
 from torchvision.models import vgg
 
-from supgan_data.degradations import DegradationOptions
-from supgan_data.pairs import PairMaker
-from supgan_model import schema
-from supgan_model.gradients import Gradients
+from supgan_data.batching.pair_maker import PairMaker
+from supgan_data.degradation.options import DegradationOptions
 from supgan_model.losses import PerceptualLoss, discriminator_losses, grid_loss, pixel_weight
-from supgan_model.networks import build_network
+from supgan_model.networks.build import build_network
 from supgan_model.objective import Objective, sample_weights
-from supgan_model.schedule import learning_rate
+from supgan_model.options import schema
+from supgan_model.training.gradients import Gradients
+from supgan_model.training.schedule import learning_rate
 
 LAYERS = {"conv1_2": 0.1, "conv2_2": 0.1, "conv3_3": 1.0}
 

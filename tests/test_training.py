@@ -14,8 +14,8 @@ from runs import OPTIONS, SAMPLES, TINY, free_port, same, torchrun, write_photos
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from supgan import Upscaler
-from supgan_data.images import read_rgb
-from supgan_model.option_files import read_options
+from supgan_data.pictures.rgb import read_rgb
+from supgan_model.options.files import read_options
 
 SWINIR = (
     "{type: SwinIR, img_size: 8, window_size: 4, embed_dim: 8, depths: [2], num_heads: [2], "

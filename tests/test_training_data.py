@@ -12,11 +12,11 @@ from PIL import Image, ImageOps
 from runs import OPTIONS, SAMPLES, write_photos
 
 from supgan.cli import main
-from supgan_data import sources
+from supgan_data.batching.steps import StepBatches
 from supgan_data.errors import UserError
 from supgan_data.four_patch_dataset import FourPatchDataset
-from supgan_data.sources import list_pairs, list_pictures
-from supgan_data.stream import StepBatches
+from supgan_data.listing import sources
+from supgan_data.listing.sources import list_pairs, list_pictures
 
 NAMES = ["a b.png", "café 写真.png", "scan.v1.2.png", "sub/one, two.png"]
 

@@ -9,9 +9,10 @@ from networks import nearest_network, random_network, saved
 from PIL import Image
 from torch.nn import functional as F
 
-from supgan import Upscaler, face_restorer
+from supgan import Upscaler
 from supgan_data.errors import UserError
-from supgan_data.images import read_rgb
+from supgan_data.pictures.rgb import read_rgb
+from supgan_model.faces import restorer
 
 
 def noise(*shape, dtype=np.uint8):
@@ -134,7 +135,7 @@ def test_faces_are_restored_in_rgb_whatever_the_picture_is(nearest, monkeypatch)
             assert (original.shape, enlarged.shape, enlarged.dtype) == ((5, 6, 3), (20, 24, 3), np.float32)
             return 1 - enlarged
 
-    monkeypatch.setattr(face_restorer, "FaceRestorer", Inverter)
+    monkeypatch.setattr(restorer, "FaceRestorer", Inverter)
     upscaler = Upscaler(nearest, device="cpu", face_model="face.pth", detector="finder.pth", face_strength=0.5)
     grey = noise(5, 6, dtype=np.uint16)
     result = upscaler(np.dstack((grey, np.full_like(grey, 1234))))

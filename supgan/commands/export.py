@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from supgan_data.errors import UserError
-    from supgan_model.exporting import export_onnx, export_safetensors
+    from supgan_model.inference.export import export_onnx, export_safetensors
 
     kind = args.output.suffix.lower()
     if kind not in (".onnx", ".safetensors"):

@@ -36,8 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from supgan import preparation
-    from supgan_data.degradations import DegradationOptions
+    from supgan.datasets import prepare
+    from supgan_data.degradation.options import DegradationOptions
     from supgan_data.errors import UserError
 
     lmdb = args.target.suffix == ".lmdb"
@@ -49,8 +49,8 @@ def run(args: argparse.Namespace) -> None:
         options = DegradationOptions(
             scale=args.scale, degradation=args.degradation, four_patch=args.four_patch, gt_usm=False
         )
-        count = preparation.make_pairs(args.source, args.target, options, args.seed)
+        count = prepare.make_pairs(args.source, args.target, options, args.seed)
     else:
         stride = args.stride or max(1, args.size // 2)
-        count = preparation.make_sub_images(args.source, args.target, args.size, stride, args.scales, lmdb)
+        count = prepare.make_sub_images(args.source, args.target, args.size, stride, args.scales, lmdb)
     print(f"Wrote {count:,} {'pair' if args.pairs else 'sub-image'}{'s' * (count != 1)} to {args.target}.")

@@ -13,6 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from supgan.preview import draw_preview
+    from supgan.datasets.preview import draw_preview
 
     print(draw_preview(args.opt, args.force_yml, args.output, args.samples, max(args.crops, args.samples)))

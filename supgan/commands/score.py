@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import torch
 
-    from supgan_model.set_scores import SetScores
+    from supgan_model.scoring.records import SetScores
 
 NAMES = ("niqe", "psnr", "ssim", "lpips", "fid", "ppl")
 
@@ -46,9 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from supgan_model.folder_scoring import add_scores, score_folder
-    from supgan_model.inference import best_device
-    from supgan_model.set_scores import json_text
+    from supgan_model.inference.enlarge import best_device
+    from supgan_model.scoring.from_folder import add_scores, score_folder
+    from supgan_model.scoring.records import json_text
 
     device, blocks = best_device(args.device), _blocks(args)
     name = args.set or os.path.basename(os.path.abspath(args.folder))
@@ -110,8 +110,8 @@ def _blocks(args: argparse.Namespace) -> dict[str, dict[str, Any]]:
 
 def _path_lengths(args: argparse.Namespace, block: dict[str, Any], device: "torch.device") -> "SetScores":
     from supgan_data.folder_dataset import ImageFolderDataset
-    from supgan_model.folder_scoring import score_paths
-    from supgan_model.generators import load_generator
+    from supgan_model.networks.generator import load_generator
+    from supgan_model.scoring.from_folder import score_paths
 
     generator = load_generator(args.model).to(device)
     root = {"dataroot_lq": str(args.inputs)} if args.inputs else {"dataroot_gt": str(args.reference)}

@@ -35,11 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from supgan.upscale_batch import Batch
-    from supgan.upscale_plan import plan_jobs
-    from supgan.upscaler import Upscaler
-    from supgan_data.encoding import format_of
+    from supgan.upscale.batch import Batch
+    from supgan.upscale.plan import plan_jobs
+    from supgan.upscale.upscaler import Upscaler
     from supgan_data.errors import UserError
+    from supgan_data.pictures.encoding import format_of
 
     if args.quality is not None and not 1 <= args.quality <= 100:
         raise UserError(f"--quality must be from 1 to 100, not {args.quality}.")

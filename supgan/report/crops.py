@@ -10,9 +10,9 @@ import cv2
 import numpy as np
 import torch
 
-from supgan_data.bicubic import reduce_bicubic
+from supgan_data.degradation.bicubic import reduce_bicubic
 from supgan_data.errors import UserError
-from supgan_data.images import read_rgb
+from supgan_data.pictures.rgb import read_rgb
 
 from .runs import Run, set_names
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from supgan_model.set_scores import csv_text
+from supgan_model.scoring.records import csv_text
 
 from .tables import TIME, Cell, Table
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from supgan_data.errors import UserError
-from supgan_data.pairing import pair_names
-from supgan_model.set_scores import FOLDER, SetScores
+from supgan_data.listing.pairing import pair_names
+from supgan_model.scoring.records import FOLDER, SetScores
 
 STATS = "stats.jsonl"
 _PARENTS = ("results", "experiments")

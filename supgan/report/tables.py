@@ -8,7 +8,7 @@ from statistics import fmean
 
 import numpy as np
 
-from supgan_model.set_scores import MetricInfo, SetScores
+from supgan_model.scoring.records import MetricInfo, SetScores
 
 from .runs import Group, Run, set_names
 

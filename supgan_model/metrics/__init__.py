@@ -13,10 +13,10 @@ from basicsr.utils.registry import METRIC_REGISTRY
 
 from supgan_data.errors import UserError
 
+from .common import Unscorable
 from .fid import load_inception, supgan_fid
 from .lpips import perceptual_distance, supgan_lpips, supgan_ppl
 from .niqe import supgan_niqe
-from .pixels import Unscorable
 from .psnr_ssim import supgan_psnr, supgan_ssim
 
 __all__ = ["METRICS", "Unscorable", "kind", "lookup", "lower_is_better", "needs_reference", "options", "problems"]

@@ -11,10 +11,10 @@ from torch.nn import functional as F
 from torchvision.models import Inception3
 
 from supgan_data.errors import UserError
+from supgan_model.networks.weight_files import find_weights, read_weights
 
-from ..weights import find_weights, read_weights
+from .common import Picture, Unscorable, as_levels
 from .lpips import arithmetic
-from .pixels import Picture, Unscorable, as_levels
 
 DEFAULT_WEIGHTS = "timm/inception_v3.tv_in1k"
 _STANDARD_CLASSES = 1008  # only the 2015 TensorFlow graph, which published figures use, has this many

@@ -14,10 +14,10 @@ from torch.linalg import vector_norm
 
 from supgan_data.errors import UserError
 from supgan_data.options import Count, Positive, Size
+from supgan_model.inference.enlarge import enlarge
+from supgan_model.networks.weight_files import load_vgg, read_weights
 
-from ..inference import enlarge
-from ..weights import load_vgg, read_weights
-from .pixels import InputOrder, Picture, Unscorable, as_pair
+from .common import InputOrder, Picture, Unscorable, as_pair
 
 _LAYERS = ("relu1_2", "relu2_2", "relu3_3", "relu4_3", "relu5_3")
 _STRIDE = 16

@@ -11,10 +11,10 @@ from scipy.special import gamma
 from torch import Tensor
 from torch.nn import functional as F
 
-from supgan_data.bicubic import reduce_bicubic
+from supgan_data.degradation.bicubic import reduce_bicubic
 from supgan_data.options import Count
 
-from .pixels import InputOrder, Picture, Unscorable, as_levels, bands, blur, gaussian, luma
+from .common import InputOrder, Picture, Unscorable, as_levels, bands, blur, gaussian, luma
 
 BLOCK = 96
 _WINDOW = gaussian(7, 7 / 6)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from supgan_data.options import Count
 
-from .pixels import InputOrder, Picture, as_pair, bands, blur, gaussian, luma
+from .common import InputOrder, Picture, as_pair, bands, blur, gaussian, luma
 
 _WINDOW = gaussian(11, 1.5)
 

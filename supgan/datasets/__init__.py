@@ -1,0 +1,1 @@
+"""Making and inspecting training data."""

@@ -1,0 +1,1 @@
+"""The settings and the log of one `basicsr` command."""

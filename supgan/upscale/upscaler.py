@@ -1,0 +1,219 @@
+"""`Upscaler`: enlarges arrays, tensors, Pillow images and files with any checkpoint."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import overload
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from supgan_data.errors import UserError
+from supgan_data.pictures.decoding import from_pil, read_picture
+from supgan_data.pictures.encoding import check_fits, format_of, pil_metadata, write_picture
+from supgan_data.pictures.picture import MAX_PIXELS, Picture, split_alpha, to_depth, to_float, to_pil, value_range
+from supgan_model.inference.engine import Engine, Precision
+from supgan_model.inference.enlarge import best_device
+from supgan_model.networks.generator import load_generator
+
+from . import colour as pixel_ops
+
+DEFAULT_MODEL = Path(__file__).with_name("weights") / "supgan_small_x4.safetensors"
+
+Progress = Callable[[float], object]
+"""Called with each further share of a picture that is done; the shares add up to 1."""
+
+
+class Upscaler:
+    """Loads a model once, to enlarge any number of pictures. Raises `UserError` for faults in what it is given.
+
+    Args:
+        model: a `.pth` or safetensors file; by default the small bundled model.
+        device: "cpu", "cuda", "cuda:1", "mps"; by default the fastest that there is.
+        scale: the final enlargement, any positive number; by default the model's own.
+        precision: "auto" is float16 on a GPU if the model allows it, and float32 otherwise.
+        tile: the side of a tile in input pixels, without its margins; by default chosen for the device.
+        match_color: keep the input's broad colours and brightness.
+        face_model: a second model, for the faces that `detector` finds; `face_strength` in [0, 1] blends them in.
+    """
+
+    def __init__(
+        self,
+        model: str | Path | None = None,
+        *,
+        device: str | torch.device | None = None,
+        scale: float | None = None,
+        precision: Precision = "auto",
+        tile: int | None = None,
+        match_color: bool = False,
+        face_model: str | Path | None = None,
+        face_strength: float = 1.0,
+        detector: str | Path | None = None,
+    ) -> None:
+        if scale is not None and not 0 < scale <= 1000:
+            raise UserError(f"the scale must be above 0 and at most 1000, not {scale}.")
+        if not 0 <= face_strength <= 1:
+            raise UserError(f"the face strength must be from 0 to 1, not {face_strength}.")
+        if detector is not None and face_model is None:
+            raise UserError("a detector is only used with a face model. Give one, or leave the detector out.")
+        self.device = best_device(device)
+        path = DEFAULT_MODEL if model is None else Path(model).expanduser()
+        generator = load_generator(path)
+        if generator.purpose == "FaceSR":
+            raise UserError(f"{path}: {generator.name} works on aligned faces only. Give it as the face model.")
+        if generator.channels not in (1, 3) or generator.output_channels != generator.channels:
+            raise UserError(
+                f"{path}: turns {generator.channels} channels into {generator.output_channels}. "
+                "Only RGB and grey models can be used."
+            )
+        self.engine = Engine(generator, self.device, precision, tile)
+        self.scale = generator.scale if scale is None else scale
+        self.match_color = match_color
+        self.faces = None
+        if face_model is not None:
+            from supgan_model.faces.restorer import FaceRestorer
+
+            finder = None if detector is None else Path(detector).expanduser()
+            self.faces = FaceRestorer(Path(face_model).expanduser(), finder, self.device, face_strength)
+
+    @overload
+    def __call__(self, image: Tensor) -> Tensor: ...
+    @overload
+    def __call__(self, image: Image.Image) -> Image.Image: ...
+    @overload
+    def __call__(self, image: np.ndarray | str | Path) -> np.ndarray: ...
+    def __call__(self, image: Tensor | Image.Image | np.ndarray | str | Path) -> Tensor | Image.Image | np.ndarray:
+        """The enlarged picture, as the kind of thing that was given; a path gives its first frame as an array.
+
+        Arrays are (H, W) or (H, W, C), tensors (C, H, W) or (B, C, H, W). C is 1 to 4: grey or RGB, then any
+        alpha. Values are uint8, uint16, or floats in [0, 1].
+        """
+        if isinstance(image, Tensor):
+            return self._tensor(image)
+        if isinstance(image, Image.Image):
+            return self._pil(image)
+        if isinstance(image, str | os.PathLike):
+            frame = read_picture(image, first_only=True).frames[0]
+            return self._array(frame[..., 0] if frame.shape[2] == 1 else frame)
+        if isinstance(image, np.ndarray):
+            return self._array(image)
+        raise TypeError(f"expected an array, a tensor, a Pillow image or a path, not {type(image).__name__}")
+
+    def upscale_file(self, source: str | Path, target: str | Path, *, quality: int | None = None) -> None:
+        """Enlarge every frame of `source` and write it, with its metadata, in the format that `target` names."""
+        if os.path.exists(source) and os.path.exists(target) and os.path.samefile(source, target):
+            raise UserError(f"{target}: is the input, which is never overwritten. Choose another name.")
+        format = format_of(target)
+        write_picture(target, self.enlarge_picture(self.read(source, format)), format, quality)
+
+    def output_size(self, width: int, height: int) -> tuple[int, int]:
+        """The (width, height) of the result. Raises if it, or the model's own output, is over the pixel limit."""
+        if width * height * max(self.scale, self.engine.tiler.scale) ** 2 > MAX_PIXELS:
+            factor = max(self.scale, self.engine.tiler.scale)
+            raise UserError(f"{width}×{height} enlarged ×{factor:g} is over the limit of {MAX_PIXELS:,} pixels.")
+        return max(1, math.floor(width * self.scale + 0.5)), max(1, math.floor(height * self.scale + 0.5))
+
+    def read(self, source: str | Path, format: str | None = None) -> Picture:
+        """Read a file, unless its header shows that `format`, by default its own, could not hold the result."""
+
+        def check(own_format: str, width: int, height: int, frames: int) -> None:
+            check_fits(format or own_format, *self.output_size(width, height), frames)
+
+        return read_picture(source, check=check)
+
+    def enlarge_picture(self, picture: Picture, progress: Progress = lambda share: None) -> Picture:
+        count = len(picture.frames)
+        frames = [self._frame(frame, lambda share: progress(share / count)) for frame in picture.frames]
+        return replace(picture, frames=frames)
+
+    def _array(self, image: np.ndarray) -> np.ndarray:
+        if image.ndim not in (2, 3) or image.size == 0 or np.atleast_3d(image).shape[2] > 4:
+            raise UserError(f"an array must be (H, W) or (H, W, C) with 1 to 4 channels, not {image.shape}.")
+        if image.dtype.kind == "f":
+            if not np.isfinite(image).all():
+                raise UserError("some pixels are NaN or infinite. Fill them in first.")
+        elif image.dtype.kind != "u" or image.itemsize > 2:
+            raise UserError(f"pixels must be uint8, uint16 or floats, not {image.dtype}.")
+        dtype = np.float32 if image.dtype.kind == "f" else image.dtype.newbyteorder("=")
+        result = self._frame(np.atleast_3d(image).astype(dtype, copy=False)).astype(image.dtype, copy=False)
+        return result[..., 0] if image.ndim == 2 else result
+
+    def _tensor(self, image: Tensor) -> Tensor:
+        if image.dim() not in (3, 4) or image.numel() == 0 or image.shape[-3] > 4:
+            shape = tuple(image.shape)
+            raise UserError(f"a tensor must be (C, H, W) or (B, C, H, W) with 1 to 4 channels, not {shape}.")
+        if image.dim() == 4:
+            return self._tensor(image[0])[None] if len(image) == 1 else torch.stack(list(map(self._tensor, image)))
+        array = (image.float() if image.is_floating_point() else image).permute(1, 2, 0).numpy(force=True)
+        return torch.from_numpy(self._array(array)).to(image.device, image.dtype).permute(2, 0, 1)
+
+    def _pil(self, image: Image.Image) -> Image.Image:
+        picture = self.enlarge_picture(from_pil(image))
+        frame = picture.frames[0]
+        result = to_pil(frame if frame.shape[2] == 1 else to_depth(frame, np.uint8))
+        result.info.update(pil_metadata(picture))
+        return result
+
+    def _frame(self, frame: np.ndarray, progress: Progress = lambda share: None) -> np.ndarray:
+        """(H, W, C) to the final size, in the same type."""
+        height, width, channels = frame.shape
+        size = self.output_size(width, height)
+        colour, alpha = split_alpha(frame)
+        if alpha is not None:
+            colour = pixel_ops.fill_hidden(colour, alpha)
+        black, white = value_range(colour)
+        original = to_float(colour)
+        scale = self.engine.tiler.scale
+        result = np.empty((height * scale, width * scale, channels), frame.dtype)
+        enlarged = split_alpha(result)[0]
+        if self.faces is None:
+            self._run_network(original, enlarged, black, white, progress)
+        else:
+            rgb = np.empty((*enlarged.shape[:2], 3), np.float32)
+            self._run_network(pixel_ops.as_rgb(original), rgb, 0, 1, progress)
+            rgb = self.faces.restore(pixel_ops.as_rgb(original), rgb)
+            pixel_ops.store(rgb if colour.shape[2] == 3 else rgb.mean(2, keepdims=True), enlarged, black, white)
+            del rgb
+        if self.match_color:
+            pixel_ops.match_colour(enlarged, original, black, white)
+        if alpha is not None:
+            result[..., -1] = 0  # not left undefined for the resizing
+        result = pixel_ops.resize(result, *size)
+        if alpha is not None:
+            # Not through the network, which would put texture into what is wholly opaque or wholly clear.
+            result[..., -1:] = pixel_ops.resize(np.ascontiguousarray(alpha), *size)
+        return result
+
+    @torch.inference_mode()
+    def _run_network(
+        self, original: np.ndarray, enlarged: np.ndarray, black: float, white: float, progress: Progress
+    ) -> None:
+        """Fill `enlarged` tile by tile, so that the whole result never exists as floats."""
+        image, target = (torch.from_numpy(array).permute(2, 0, 1)[None] for array in (original, enlarged))
+        channels = self.engine.generator.channels
+        passes = [(image, target)]
+        if channels < image.shape[1]:  # a grey model takes the colours one by one
+            passes = list(zip(image.split(1, 1), target.split(1, 1), strict=True))
+        left = 1.0
+
+        for source, destination in passes:
+
+            def keep(rows: slice, columns: slice, part: Tensor, destination: Tensor = destination) -> None:
+                nonlocal left
+                part = part.clamp_(0, 1)
+                if part.shape[1] > destination.shape[1]:
+                    part = part.mean(1, keepdim=True)
+                part = part.mul_(white - black)
+                part = part.add_(black) if destination.is_floating_point() else part.round_()
+                if destination.dtype == torch.uint8 and not part.is_cpu:
+                    part = part.to(torch.uint8, memory_format=torch.channels_last)  # a quarter of the bytes to fetch
+                destination[..., rows, columns] = part
+                share = min(left, part.numel() / target.numel())
+                left -= share
+                progress(share)
+
+            self.engine.tiler.run(source.expand(-1, channels, -1, -1), keep)

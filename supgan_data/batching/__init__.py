@@ -1,0 +1,1 @@
+"""From a dataset to the pairs of each step."""

@@ -1,0 +1,1 @@
+"""Which pictures a set has, and which belong together."""

@@ -1,0 +1,145 @@
+"""Where training pictures are: folders, `meta_info` lists and LMDBs."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+from unicodedata import normalize
+
+import numpy as np
+
+from supgan_data.errors import UserError
+from supgan_data.pictures.rgb import read_rgb
+from supgan_data.storage.files import IMAGE_SUFFIXES, find_images
+
+# BasicSR's lists may follow a name with its shape and a compression level: "a.png (480,480,3) 1".
+_SHAPE = re.compile(r"\s\(\d+,\s*\d+,\s*\d\)(\s+\d+)?$")
+# Real-ESRGAN's lists of pairs have "gt.png, lq.png" on a line. Names may hold commas too.
+_PAIR = re.compile(r"(.+?\.\w{3,4}[\"']?)\s*,\s*(.+)")
+
+
+def is_lmdb(root: str) -> bool:
+    return os.path.isfile(os.path.join(root, "data.mdb"))
+
+
+@cache  # lmdb refuses to open one database twice in a process
+def _database(real_path: str) -> Any:
+    import lmdb
+
+    try:
+        return lmdb.open(real_path, readonly=True, lock=False, readahead=False, max_spare_txns=0)
+    except lmdb.Error as error:
+        raise UserError(f"{real_path}: not a readable LMDB ({error}).") from error
+
+
+class Entry(NamedTuple):
+    """One picture: a file below a folder, or a key of an LMDB."""
+
+    root: str
+    name: str
+    in_lmdb: bool = False
+
+    def __str__(self) -> str:
+        return os.path.join(self.root, self.name)
+
+    @property
+    def stem(self) -> str:
+        return self.name if self.in_lmdb else os.path.splitext(self.name)[0]
+
+    def read(self) -> np.ndarray:
+        """(H, W, 3) uint8 RGB."""
+        if not self.in_lmdb:
+            return read_rgb(str(self))
+        with _database(os.path.realpath(self.root)).begin() as transaction:
+            content = transaction.get(os.fsencode(self.name))
+        try:
+            return read_rgb(content)
+        except UserError as error:
+            raise UserError(f"{self}: {error}") from error
+
+
+def list_root(root: str) -> list[Entry]:
+    if not is_lmdb(root):
+        return [Entry(root, name) for name in find_images(root)]
+    with _database(os.path.realpath(root)).begin() as transaction:
+        return [Entry(root, os.fsdecode(key), True) for key in transaction.cursor().iternext(values=False)]
+
+
+def list_pictures(roots: Sequence[str], meta_info: str | None = None) -> list[Entry]:
+    """Every picture below `roots`, or those that the list names."""
+    if meta_info is None:
+        return [entry for root in roots for entry in list_root(root)]
+    return [row[0] for row in _listed(meta_info, [roots])]
+
+
+def list_pairs(
+    gt_roots: Sequence[str], lq_roots: Sequence[str], meta_info: str | None = None, template: str = "{}"
+) -> list[tuple[Entry, Entry]]:
+    """(ground truth, input) for each picture. They share a name, unless the list gives both."""
+    rows = _listed(meta_info, [gt_roots, lq_roots]) if meta_info else [[entry] for entry in list_pictures(gt_roots)]
+    inputs: dict[tuple[str, str], list[Entry]] = {}
+    if any(len(row) == 1 for row in rows):
+        for gt_root, lq_root in zip(gt_roots, lq_roots, strict=True):
+            for entry in list_root(lq_root):
+                inputs.setdefault((gt_root, entry.stem), []).append(entry)
+    pairs = []
+    for gt, *found in rows:
+        if not found:
+            folder, slash, stem = gt.stem.rpartition("/")
+            found = inputs.get((gt.root, folder + slash + template.replace("{}", stem)), [])
+            found = [entry for entry in found if entry.name == gt.name] or found
+        if len(found) != 1:
+            raise UserError(f"{gt}: has {len(found)} inputs of that name in {', '.join(lq_roots)}; it needs one.")
+        pairs.append((gt, found[0]))
+    return pairs
+
+
+def _lines(meta_info: str) -> Iterator[tuple[int, str]]:
+    try:
+        text = Path(meta_info).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{meta_info}: is not UTF-8 text. Save it as UTF-8.") from error
+    for number, line in enumerate(text.split("\n"), 1):
+        if line := _SHAPE.sub("", line.strip()).strip():
+            yield number, line
+
+
+def _listed(meta_info: str, columns: Sequence[Sequence[str]]) -> list[list[Entry]]:
+    """The entries on each line of a list. `columns` has the roots of the first name, and of the second if any."""
+    keys = {root: {entry.name for entry in list_root(root)} for roots in columns for root in roots if is_lmdb(root)}
+
+    def locate(name: str, roots: Sequence[str]) -> Entry | None:
+        plain = name.strip("\"'").replace("\\", "/").removeprefix("./")
+        # macOS stores accents as separate characters.
+        for spelling in dict.fromkeys((plain, name, normalize("NFC", plain), normalize("NFD", plain))):
+            for root in roots:
+                if root not in keys:
+                    if os.path.exists(os.path.join(root, spelling)):
+                        return Entry(root, spelling)
+                elif key := next((k for k in (os.path.splitext(spelling)[0], spelling) if k in keys[root]), None):
+                    return Entry(root, key, True)
+        return None
+
+    rows, missing = [], []
+    for number, line in _lines(meta_info):
+        found = [locate(line, columns[0])]
+        if found[0] is None and len(columns) == 2 and (pair := _PAIR.fullmatch(line)):
+            found = [locate(name, roots) for name, roots in zip(pair.groups(), columns, strict=True)]
+        row = [entry for entry in found if entry]
+        if len(row) < len(found):
+            if not line.startswith("#"):
+                missing.append(f"line {number}: {line[:200]!r}")
+        elif row[0].in_lmdb or _is_picture(row[0].name):
+            rows.append(row)
+    if missing:
+        raise UserError(
+            f"{meta_info}: {', '.join(columns[0])} lacks {len(missing)} of its names ({'; '.join(missing[:3])}). "
+            "Each line needs one path below that folder."
+        )
+    return rows
+
+
+def _is_picture(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES and not os.path.basename(name).startswith(".")

@@ -1,0 +1,1 @@
+"""Running a generator on a picture of any size."""

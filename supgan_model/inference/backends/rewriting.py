@@ -1,0 +1,117 @@
+"""Faster parts for the networks that most checkpoints are: ESRGANs, SupGAN's generator and SRVGGNetCompact.
+
+`kernels` is the module `winograd` or `fused_cuda`. A rewritten network serves only for inference.
+"""
+
+from collections.abc import Iterable
+from itertools import groupby
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from supgan_arch.kernels.constants import SLOPE
+from supgan_arch.mfeb_arch import ESRGANHead, MFEBGenerator
+from supgan_model.inference.enlarge import MARGIN, Tiler, tile_margin
+from supgan_model.networks.generator import Generator
+
+_HEAD_SIDE = 48  # an ESRGAN's upsampler holds 4 kB for each input pixel in every layer
+_HEAD_REACH = 2
+_MFEB_REACH = 15  # with the convolution after the trunk
+
+
+def _kind(net: nn.Module) -> str | None:
+    from spandrel.architectures.ESRGAN import ESRGAN
+
+    if isinstance(net, MFEBGenerator):
+        return "mfeb"
+    if isinstance(net, ESRGAN) and not net.hyperparameters["plus"]:
+        return "esrgan"
+    return "compact" if type(net).__name__ == "SRVGGNetCompact" else None  # spandrel's, or BasicSR's
+
+
+def is_known(net: nn.Module) -> bool:
+    return _kind(net) is not None
+
+
+def margin_for(net: Any) -> int:
+    """How far a tile must see beyond what is kept of it: for a shallow network, all that it can see."""
+    kind = _kind(net)
+    if kind == "compact":
+        return min(MARGIN, net.num_conv + 2)
+    if kind == "mfeb":
+        return min(MARGIN, 15 * len(net.trunk) + _MFEB_REACH + _HEAD_REACH) * net.fold
+    return tile_margin(net)
+
+
+def rewrite(generator: Generator, kernels: ModuleType | None, *, on_cpu: bool) -> nn.Module:
+    """What to call in place of a known `generator`, which is changed."""
+    net: Any = generator.net
+    kind = _kind(net)
+    if kind == "compact":
+        # Three channels are too few to repay Winograd's transforms.
+        plain = len(net.body) if kernels is None else 2 * on_cpu
+        layers = list(net.body)
+        return _Compact(nn.Sequential(*layers[:plain], *_chained(layers[plain:], kernels)), net.upscale)
+    if kind == "mfeb":
+        net.trunk = _trunk(net.trunk, kernels)
+        if isinstance(head := net.head, ESRGANHead):
+            double, activation = nn.Upsample(scale_factor=2), nn.LeakyReLU(SLOPE, inplace=True)
+            layers = [double, head.up1, activation, double, head.up2, activation, head.refine, activation, head.out]
+            net.head = _Upsampler(layers, 4, kernels, on_cpu)
+    else:
+        stem, shortcut, *layers = net.model
+        shortcut.sub = nn.Sequential(_trunk(shortcut.sub[:-1], kernels), shortcut.sub[-1])
+        net.model = nn.Sequential(stem, shortcut, _Upsampler(layers, net.scale, kernels, on_cpu))
+    return generator
+
+
+def _trunk(rrdbs: nn.Module, kernels: ModuleType | None) -> nn.Module:
+    convs = [module for module in rrdbs.modules() if isinstance(module, nn.Conv2d)]
+    if kernels is None or not convs or not kernels.Trunk.takes(convs[0]):
+        return rrdbs
+    return kernels.Trunk([convs[start : start + 5] for start in range(0, len(convs), 5)])
+
+
+def _chained(layers: Iterable[nn.Module], kernels: Any) -> list[nn.Module]:
+    """`layers`, with each run of alternating convolutions and activations as one `kernels.Chain`."""
+    result: list[nn.Module] = []
+    for resizes, group in groupby(layers, lambda layer: isinstance(layer, nn.Upsample)):
+        run: list[Any] = list(group)
+        pairs = zip(run[::2], [*run[1::2], None], strict=False)
+        result += run if resizes else [kernels.Chain([(conv, _slopes(act, conv)) for conv, act in pairs])]
+    return result
+
+
+def _slopes(activation: nn.Module | None, conv: nn.Conv2d) -> Tensor | None:
+    if activation is None:
+        return None
+    return -activation(-conv.weight.new_ones(1, conv.out_channels))[0].detach()
+
+
+class _Compact(nn.Module):
+    """SRVGGNetCompact with its pixel shuffle, nearest enlargement and sum as one pass."""
+
+    def __init__(self, body: nn.Module, scale: int) -> None:
+        super().__init__()
+        self.body, self.scale = body, scale
+
+    def forward(self, image: Tensor) -> Tensor:
+        batch, channels, height, width = image.shape
+        correction = self.body(image).unflatten(1, (channels, self.scale, self.scale)).permute(0, 4, 2, 5, 3, 1)
+        result = image.new_empty(correction.shape)
+        torch.add(correction, image.permute(0, 2, 3, 1)[:, :, None, :, None], out=result)
+        return result.view(batch, height * self.scale, width * self.scale, channels).permute(0, 3, 1, 2)
+
+
+class _Upsampler(nn.Module):
+    """An ESRGAN's last layers, whose features are the largest by far: fused on a GPU, in small tiles on a CPU."""
+
+    def __init__(self, layers: list[nn.Module], scale: int, kernels: ModuleType | None, on_cpu: bool) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(*(layers if on_cpu else [*_chained(layers[:-1], kernels), layers[-1]]))
+        self.tiler = Tiler(self.layers, scale, _HEAD_SIDE, _HEAD_REACH) if on_cpu else None
+
+    def forward(self, features: Tensor, image: Tensor | None = None) -> Tensor:
+        return self.tiler.whole(features) if self.tiler else self.layers(features)

@@ -1,0 +1,1 @@
+"""Reading and typing option files. Nothing here builds a network or reads weights."""

@@ -1,0 +1,99 @@
+"""Scoring pictures that are already in a folder, whatever made them."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from supgan_data.errors import UserError
+from supgan_data.folder_dataset import ImageFolderDataset, fit_reference, list_pictures, read_picture
+from supgan_data.listing.pairing import pair_files, pair_names, unique_names
+from supgan_model import metrics
+
+from .from_network import next_input, progress, read_ahead
+from .records import ImageScores, SetScores
+from .scorer import Blocks, Scorer
+
+_READERS = min(os.cpu_count() or 1, 8)
+
+
+def score_folder(
+    folder: Path, references: Path | None, *, blocks: Blocks, device: torch.device, scale: int, name: str
+) -> SetScores:
+    """Score each picture against the reference of its name. FID needs no pairs, and compares the whole folders."""
+    files, reference_files = list_pictures(folder), list_pictures(references) if references else []
+    pairs = pair_files(files, reference_files)
+    paired = [key for key, block in blocks.items() if metrics.needs_reference(block) and metrics.kind(block) != "fid"]
+    if paired and not pairs:
+        raise UserError(
+            f"{references}: no name agrees with one in {folder}: compare {reference_files[0]} with {files[0]}."
+        )
+    scorer = Scorer(blocks, device)
+
+    def read(file: str) -> tuple[Tensor, Tensor | str]:
+        """The picture, and its reference or why there is none."""
+        picture = read_picture(folder / file)
+        if references is None or file not in pairs:
+            return picture, "has no reference of that name"
+        try:
+            return picture, fit_reference(read_picture(references / pairs[file]), picture.shape[1:], scale)
+        except UserError as error:
+            return picture, f"has an unreadable reference ({error})"
+
+    def records() -> Iterator[ImageScores]:
+        for image_name, (file, reading) in zip(unique_names(files), read_ahead(read, files, _READERS), strict=True):
+            record = ImageScores(image_name, files={"output": str(folder / file)})
+            try:
+                picture, found = reading.result()
+            except UserError as error:
+                record.error = str(error)
+            else:
+                picture, reference = picture.to(device), None
+                if isinstance(found, str):
+                    record.skipped = dict.fromkeys(paired, found)
+                elif references:
+                    reference, record.files["reference"] = found.to(device), str(references / pairs[file])
+                scorer.score(record, picture, reference)
+                scorer.collect(picture, reference)
+            yield record
+
+    images = list(progress(records(), name, len(files)))
+    if references and scorer.wants("fid"):
+        others = sorted(set(reference_files) - set(pairs.values()))
+        for file, reading in read_ahead(lambda file: read_picture(references / file), others, _READERS):
+            try:
+                scorer.collect(None, reading.result().to(device))
+            except UserError as error:
+                images.append(ImageScores(f"reference {file}", error=str(error)))
+    return scorer.result(name, scale, images, [scorer.features()])
+
+
+def score_paths(
+    net: nn.Module, inputs: ImageFolderDataset, block: Mapping[str, Any], device: torch.device
+) -> SetScores:
+    """Perceptual path length alone, as `score_dataset` gives it, without enlarging whole pictures."""
+    scorer, records = Scorer({"ppl": block}, device), [ImageScores(name) for name in inputs.names]
+    for index, record in enumerate(progress(records, "ppl", len(records))):
+        try:
+            lq = inputs[index]["lq"]
+        except UserError as error:
+            record.skipped["ppl"] = f"has an unreadable input ({error})"
+        else:
+            scorer.score_path(record, net, inputs.scale, lq, next_input(inputs, index))
+    return scorer.result("", inputs.scale, records, [])
+
+
+def add_scores(scores: SetScores, more: SetScores) -> None:
+    """Add the metrics of `more`, each picture's to the row of its name, or to a new row."""
+    scores.metrics |= more.metrics
+    rows = {image.name: image for image in scores.images}
+    pairs = pair_names((image.name for image in more.images), rows)
+    for image in more.images:
+        if image.name in pairs:
+            rows[pairs[image.name]].scores |= image.scores
+            rows[pairs[image.name]].skipped |= image.skipped
+        else:
+            scores.images.append(image)

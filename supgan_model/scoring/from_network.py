@@ -1,0 +1,180 @@
+"""Running a network over a test set and scoring what it makes."""
+
+import logging
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import closing
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from basicsr.utils.dist_util import get_dist_info
+from torch import Tensor, nn
+from torch import distributed as dist
+from tqdm import tqdm
+
+from supgan_data.errors import UserError
+from supgan_data.folder_dataset import fit_reference
+from supgan_data.listing.pairing import unique_names
+from supgan_data.pictures.rgb import write_rgb
+from supgan_model.inference.enlarge import enlarge
+from supgan_model.metrics.common import to_bytes, unit_range
+
+from .records import ImageScores, SetScores
+from .scorer import Blocks, Scorer
+
+__all__ = ["SetScores", "next_input", "progress", "read_ahead", "score_dataset"]
+
+_LOGGED_OMISSIONS = 20
+_FILE_KEYS = {"input": "lq_path", "reference": "gt_path"}
+_WRITERS = min(os.cpu_count() or 1, 8)
+Key = TypeVar("Key")
+Item = TypeVar("Item")
+
+
+def score_dataset(
+    net: nn.Module,
+    dataset: Any,
+    *,
+    scale: int,
+    device: torch.device | str,
+    metrics: Blocks | None,
+    image_path: Callable[[str], Path] | None = None,
+    cancelled: Callable[[], bool] = lambda: False,
+) -> SetScores:
+    """Enlarge and score each picture of `dataset`, whose items hold `lq`, `lq_path` and perhaps `gt`.
+
+    Under torch.distributed every process must call this: each takes a share, and all get the whole result. Pictures
+    that cannot be read or scored are logged and left out. `image_path(name)` says where to save an output.
+    Once `cancelled()` holds in any process, all raise `CancelledError`.
+    """
+    rank, world = get_dist_info()
+    scorer = Scorer(metrics or {}, torch.device(device))
+    name = getattr(dataset, "opt", {}).get("name", "data")
+    share = range(rank, len(dataset), world)
+    records: list[ImageScores] = []
+    failure = None
+    try:
+        scored = _score_share(net, dataset, share, scale, scorer, image_path)
+        with closing(scored):
+            shown = scored if rank else progress(scored, name, len(share))
+            records = list(takewhile(lambda _: not cancelled(), shown))
+    except UserError as error:  # a full disk in one process must not leave the others waiting
+        failure = str(error)
+    parts: list[Any] = [(failure, records, {} if failure else scorer.features())] * world
+    if world > 1:
+        dist.all_gather_object(parts, parts[rank])
+    failures, shares, features = zip(*parts, strict=True)
+    if any(failures):
+        raise UserError(next(filter(None, failures)))
+    if sum(map(len, shares)) < len(dataset):
+        raise CancelledError
+    scores = scorer.result(
+        name, scale, [shares[index % world][index // world] for index in range(len(dataset))], features
+    )
+    if rank == 0:
+        omissions = scores.omissions()
+        if len(omissions) > _LOGGED_OMISSIONS:
+            omissions[_LOGGED_OMISSIONS:] = [f"and {len(omissions) - _LOGGED_OMISSIONS} more omissions."]
+        for line in omissions:
+            logging.getLogger("basicsr").warning("%s: %s", name, line)
+    return scores
+
+
+def _score_share(
+    net: nn.Module, dataset: Any, share: range, scale: int, scorer: Scorer, image_path: Callable[[str], Path] | None
+) -> Generator[ImageScores, None, None]:
+    device, names, warm = scorer.device, _names(dataset), False
+    wants_next = scorer.wants("ppl")
+
+    def load(index: int) -> tuple[dict[str, Any], Tensor | None]:
+        return dataset[index], next_input(dataset, index) if wants_next else None
+
+    with ThreadPoolExecutor(_WRITERS) as writers:
+        writes: deque[Future[None]] = deque()
+        # One reader, since BasicSR's datasets are not safe in threads.
+        for index, loading in read_ahead(load, share, threads=1):
+            try:
+                item, following = loading.result()
+            except UserError as error:
+                yield ImageScores(names[index] if names else str(index), error=str(error))
+                continue
+            record = ImageScores(names[index] if names else Path(item["lq_path"]).stem)
+            record.files = {role: item[key] for role, key in _FILE_KEYS.items() if key in item}
+            lq = unit_range(item["lq"].to(device))
+            while len(writes) > (0 if device.type == "cpu" else _WRITERS):  # on a CPU they would spoil the timing
+                writes.popleft().result()
+            if not warm and device.type != "cpu":
+                _timed(net, lq, scale)  # the first call loads kernels
+                warm = True
+            result, record.seconds = _timed(net, lq, scale)
+            if not result.sum().isfinite():
+                record.error = f"{item['lq_path']}: the network's output is not finite."
+                yield record
+                continue
+            output = to_bytes(result.to(device))
+            del result
+            if image_path:
+                record.files["output"] = str(path := image_path(record.name))
+                writes.append(writers.submit(write_rgb, path, output.permute(1, 2, 0).contiguous().cpu().numpy()))
+            reference = None
+            if "gt" in item:
+                reference = fit_reference(to_bytes(item["gt"].to(device)), output.shape[1:], scale)
+                scorer.collect(output, reference)
+            scorer.score(record, output, reference)
+            scorer.score_path(record, net, scale, lq, following)
+            yield record
+        for write in writes:
+            write.result()
+
+
+def _names(dataset: Any) -> list[str] | None:
+    """Names under which no output overwrites another: the dataset's own, or made from BasicSR's `paths`."""
+    if hasattr(dataset, "names"):
+        return list(dataset.names)
+    paths = [one["lq_path"] if isinstance(one, dict) else os.fspath(one) for one in getattr(dataset, "paths", ())]
+    if len(paths) != len(dataset) or not paths:
+        return None
+    root = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path in paths])
+    return unique_names([Path(os.path.relpath(path, root)).as_posix() for path in paths])
+
+
+def next_input(dataset: Any, index: int) -> Tensor | None:
+    """Where the path of a picture leads: the next input that can be read."""
+    for step in range(1, len(dataset)):
+        try:
+            return dataset[(index + step) % len(dataset)]["lq"]
+        except UserError:
+            continue  # reported in its own turn
+    return None
+
+
+def _timed(net: nn.Module, lq: Tensor, scale: int) -> tuple[Tensor, float]:
+    def now() -> float:
+        if not lq.is_cpu:
+            torch.accelerator.synchronize(lq.device)
+        return time.perf_counter()
+
+    start = now()
+    output = enlarge(net, lq[None], scale)[0]
+    return output, now() - start
+
+
+def progress(items: Iterable[Item], name: str, total: int) -> Iterable[Item]:
+    """`items`, with a bar on a terminal."""
+    return tqdm(items, name, total, unit="picture", leave=False, delay=2, disable=None)
+
+
+def read_ahead(read: Callable[[Key], Item], keys: Iterable[Key], threads: int) -> Iterator[tuple[Key, Future[Item]]]:
+    """Each key with its `read(key)`, in order, a few of which are under way while the caller works."""
+    with ThreadPoolExecutor(threads) as pool:
+        started = ((key, pool.submit(read, key)) for key in keys)
+        pending = deque(islice(started, threads))
+        for job in started:
+            pending.append(job)
+            yield pending.popleft()
+        yield from pending

@@ -1,0 +1,296 @@
+"""What every model of ours shares: optimisers, EMA, saving, resuming, and stopping safely."""
+
+import copy
+import json
+import math
+from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError
+from functools import partial
+from typing import Any, ClassVar, NoReturn
+
+import torch
+from basicsr.models.base_model import BaseModel
+from basicsr.utils import get_root_logger
+from torch import Tensor, nn
+
+from supgan_data.batching.seeding import NETWORKS, derive_seed
+from supgan_data.degradation.draws import to_device
+from supgan_data.errors import UserError
+from supgan_model import ranks
+from supgan_model.losses import Losses
+from supgan_model.networks.build import build_network, load_start, load_state
+from supgan_model.options.schema import Paths, RunOptions, Training
+
+from .checkpoints import Checkpoints, load_checkpoint, on_cpu, option_changes, write_file
+from .compiling import compile_network, keep_freed_memory, uses_bfloat16, uses_compiler
+from .gradients import Batch, Gradients
+from .schedule import ema_decay, learning_rate
+from .stats import Stats
+
+STEPS_BETWEEN_CHECKS = 10
+"""On a GPU, where each check waits for the device."""
+
+
+class Stopped(Exception):
+    """The run was asked to stop, and has saved."""
+
+
+class ResumableModel(BaseModel):
+    """A subclass builds its networks with `add_network`, calls `prepare_training`, and sets `batch` in `feed_data`."""
+
+    Options: ClassVar[type[RunOptions]] = RunOptions
+
+    def __init__(self, opt: dict[str, Any]) -> None:
+        super().__init__(opt)
+        self.device = torch.device("cuda" if opt["num_gpu"] and torch.cuda.is_available() else "cpu")
+        # BasicSR adds its own keys to the options. The launcher has already refused any other unknown ones.
+        values = {key: value for key, value in opt.items() if key in self.Options.model_fields}
+        values["path"] = {key: value for key, value in opt["path"].items() if key in Paths.model_fields}
+        self.options: Any = self.Options.model_validate(values)
+        self.networks: dict[str, nn.Module] = {}
+        self.ema: nn.Module | None = None
+        self.batch: Batch = {}
+        self.step = self.saved_step = 0
+        self.stop_requested = False
+        self.log = get_root_logger()
+
+    def add_network(self, label: str, network: nn.Module | None = None) -> nn.Module:
+        """Build `network_<label>` unless it is given, load its starting weights, and move it to the device."""
+        network = build_network(getattr(self.options, f"network_{label}")) if network is None else network
+        if path := getattr(self.options.path, f"pretrain_network_{label}") if not self.opt.get("start_iter") else None:
+            self.log.info(f"network_{label} starts from {path}.")
+            for misfit in load_start(network, self.options.path, label):
+                self.log.warning(f"{path}: {misfit}.")
+        self.networks[label] = network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        ranks.copy_from_first(network)
+        self.log.info(f"network_{label}: {sum(p.numel() for p in network.parameters()):,} parameters.")
+        return network
+
+    def prepare_training(self, objective: Callable[[Batch], tuple[Losses, Losses]], *frozen: nn.Module) -> None:
+        """`objective` gives a loss for each network's label, and values to log. It also runs `frozen` networks."""
+        self.training: Training = self.options.train
+        if self.training.ema_decay:
+            self.ema = copy.deepcopy(self.networks["g"]).eval().requires_grad_(False)
+            self._averaged, self._current = (list(n.state_dict().values()) for n in (self.ema, self.networks["g"]))
+        if self.device.type == "cpu":
+            keep_freed_memory()
+        bfloat16 = uses_bfloat16(self.training, self.device)
+        compiled = uses_compiler(self.training, self.device, self.training.total_iter - self.opt.get("start_iter", 0))
+        for network in (*self.networks.values(), *frozen) if compiled else ():
+            compile_network(network, bfloat16)
+        self.log.info(
+            f"Training on {self.device}, in {'bfloat16' if bfloat16 else 'float32'}{', compiled' * compiled}."
+        )
+        self.gradients = Gradients(
+            objective, self.networks, self.training.accumulate, bfloat16, self.training.cuda_graph
+        )
+        for label, parameters in self.gradients.parameters.items():
+            settings = getattr(self.training, f"optim_{label}").model_dump()
+            self.optimizers.append(getattr(torch.optim, settings.pop("type"))(parameters, fused=True, **settings))
+
+        run = self.opt["path"]["experiments_root"]
+        self.checkpoints, self.stats = Checkpoints(run), Stats(run)
+        self._log_sums: Tensor | None = None
+        self._log_steps = 0
+        self._skipped: set[str] = set()
+        self._to_name: set[str] = set()
+        self._validated: dict[str, int] = {}
+
+    # ---- One step, in the order of BasicSR's calls
+
+    def update_learning_rate(self, current_iter: int, warmup_iter: int = -1) -> None:
+        # The last step has been logged, saved and validated, so this is the place to stop.
+        due = self.device.type == "cpu" or self.step % STEPS_BETWEEN_CHECKS == 0
+        if (due or (self.stop_requested and ranks.world_size() == 1)) and self._check():
+            self._stop()
+        for label, optimiser in zip(self.networks, self.optimizers, strict=True):
+            base = getattr(self.training, f"optim_{label}").lr
+            rate = learning_rate(base, self.training.scheduler, self.training.warmup_iter, current_iter)
+            optimiser.param_groups[0]["lr"] = rate
+
+    def _stop(self) -> NoReturn:
+        self._save_checkpoint()
+        raise Stopped(f"Stopped and saved after step {self.step}. Run again with --auto_resume to go on.")
+
+    def note_skipped(self, data: Mapping[str, Any]) -> None:
+        """Have each file that the loader passed over named once."""
+        reasons = {reason for lines in data.get("skipped", ()) for reason in lines.splitlines()}
+        self._to_name |= reasons - self._skipped
+        self._skipped |= reasons if ranks.rank() else set()
+
+    def optimize_parameters(self, current_iter: int) -> None:
+        self.step = current_iter
+        seed = derive_seed(NETWORKS, self.options.manual_seed, ranks.rank(), current_iter)  # for dropout and the like
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        log = self.gradients(self.batch)
+        self._log_sums = log.clone() if self._log_sums is None else self._log_sums.add_(log)
+        self._log_steps += 1
+        for label, optimiser in zip(self.networks, self.optimizers, strict=True):
+            if self.updates(label):
+                optimiser.step()
+        if self.ema is not None:
+            self._update_ema()
+
+    def updates(self, label: str) -> bool:
+        """Whether this step changes that network."""
+        return True
+
+    def _update_ema(self) -> None:
+        """Buffers are averaged too: BatchNorm's statistics have to match the averaged weights."""
+        pairs = [pair for pair in zip(self._averaged, self._current, strict=True) if pair[0].is_floating_point()]
+        weight = 1 - ema_decay(self.training.ema_decay, self.step)
+        torch._foreach_lerp_([average for average, _ in pairs], [current for _, current in pairs], weight)
+
+    def get_current_log(self) -> dict[str, float]:
+        """The means over all ranks and all steps since the last call."""
+        self._check()
+        assert self._log_sums is not None
+        means = (ranks.mean(self._log_sums) / self._log_steps).tolist()
+        self._log_sums, self._log_steps = None, 0
+        return dict(zip(self.gradients.log_keys, means, strict=True))
+
+    def _check(self) -> bool:
+        """Fail if any rank's loss is not finite, and name newly skipped files. Returns whether any rank must stop."""
+        flags = to_device(torch.tensor([self.stop_requested, bool(self._to_name), 0.0]), self.device)
+        if self._log_sums is not None:
+            flags[2] = self._log_sums.sum()
+        stop, news, losses = ranks.mean(flags).tolist()
+        if not math.isfinite(losses):
+            raise self._diverged("A loss")
+        if news:
+            for reason in sorted(set().union(*ranks.gather(self._to_name)) - self._skipped):
+                self.log.warning(f"Skipped {reason}")
+                self._skipped.add(reason)
+            self._to_name = set()
+        return stop > 0
+
+    def _diverged(self, what: str) -> UserError:
+        kept = f"The checkpoint of step {self.saved_step} is untouched" if self.saved_step else "Nothing was saved"
+        return UserError(
+            f"{what} is not finite by step {self.step}, so training stops. {kept}. "
+            "Try a lower learning rate, or train:precision=fp32."
+        )
+
+    # ---- Validation
+
+    def score(self, dataset: Any, save_img: bool) -> dict[str, float]:
+        """Each metric's mean on one set. All ranks call this, and share the pictures."""
+        raise NotImplementedError
+
+    def deciding_metric(self) -> tuple[str, bool]:
+        """The metric that picks the best checkpoint, and whether lower is better."""
+        raise NotImplementedError
+
+    def validation(self, dataloader: Any, current_iter: int | str, tb_logger: Any, save_img: bool = False) -> None:
+        name = dataloader.dataset.opt["name"]
+        if not self.is_train:
+            self.score(dataloader.dataset, save_img)
+            return
+        if self._validated.get(name) == self.step:  # BasicSR validates again after the last step
+            return
+        self._validated[name] = self.step
+        try:
+            with torch.compiler.set_stance("force_eager"):
+                means = self.score(dataloader.dataset, save_img)
+        except CancelledError:  # a scheduler will not wait for it; a resume validates this step again
+            self._stop()
+        ranks.on_first(partial(self.stats.append, {"iter": self.step, "dataset": name} | means))
+        for metric, value in means.items() if tb_logger else ():
+            tb_logger.add_scalar(f"metrics/{name}/{metric}", value, self.step)
+        metric, lower_is_better = self.deciding_metric()
+        if name == next(iter(self._validated)) and metric in means:
+            content, title = self._network_files()["g"], f"{metric} on {name}"
+            if path := ranks.on_first(
+                partial(self.checkpoints.keep_if_best, content, title, means[metric], lower_is_better)
+            ):
+                self.log.info(f"Best {title} so far; saved as {path}.")
+
+    # ---- Saving and resuming
+
+    def rank_state(self) -> dict[str, Any]:
+        """What this rank alone knows and a resume needs."""
+        return {}
+
+    def load_rank_state(self, state: dict[str, Any]) -> None:
+        """Take back what `rank_state` gave."""
+
+    def _network_files(self) -> dict[str, dict[str, Any]]:
+        """What to save for each network. No file is replaced once anything has stopped being finite."""
+        self._check()
+        files: dict[str, dict[str, Any]] = {}
+        for label, network in self.networks.items():
+            versions = {"params": network, "params_ema": self.ema if label == "g" else None}
+            files[label] = {
+                key: {name: value.contiguous() for name, value in version.state_dict().items()}
+                for key, version in versions.items()
+                if version is not None
+            }
+            weights = [value for value in files[label]["params"].values() if value.is_floating_point()]
+            if not torch.stack(torch._foreach_norm(weights)).isfinite().all():
+                raise self._diverged("A weight")
+            files[label] |= {"arch": _plain(getattr(self.options, f"network_{label}")), "iter": self.step}
+        return files
+
+    def _save_checkpoint(self) -> None:
+        if self.step == self.saved_step:
+            return
+        files = self._network_files()
+        state = {
+            "epoch": 0,  # the place in the data follows from the step
+            "iter": self.step,
+            "options": self.options.model_dump(mode="json"),
+            "optimizers": [optimiser.state_dict()["state"] for optimiser in self.optimizers],
+            "ranks": ranks.gather(on_cpu(self.rank_state())),
+            "skipped": sorted(self._skipped),
+            "pictures": self.opt.get("pictures"),
+        }
+
+        def write() -> None:
+            self.checkpoints.save(self.step, files, state)
+            if keep := self.options.logger.keep_checkpoints:
+                self.checkpoints.prune(keep)
+
+        ranks.on_first(write)
+        self.saved_step = self.step
+
+    def save(self, epoch: int, current_iter: int) -> None:
+        """BasicSR passes -1 at the end of training. That step gets a whole checkpoint too, so a run can be extended."""
+        self._save_checkpoint()
+        if current_iter == -1:
+            for label, content in self._network_files().items():
+                ranks.on_first(partial(write_file, self.checkpoints.network_path(label, "latest"), content))
+
+    def resume_training(self, resume_state: dict[str, Any]) -> None:
+        state = resume_state if "networks" in resume_state else load_checkpoint(self.opt["path"]["resume_state"])
+        self.step = self.saved_step = state["iter"]
+        source = f"The checkpoint of step {self.step}"
+        if list(state["networks"]) != list(self.networks):
+            raise UserError(f"{source} is of a recipe with other networks. Give this run another name.")
+        for (label, network), optimiser, moments in zip(
+            self.networks.items(), self.optimizers, state["optimizers"], strict=True
+        ):
+            load_state(network, state["networks"][label]["params"], source)
+            # The settings come from today's options, so that a changed learning rate is not silently ignored.
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
+        if self.ema is not None:
+            load_state(self.ema, state["networks"]["g"].get("params_ema") or state["networks"]["g"]["params"], source)
+        self.load_rank_state(state["ranks"][ranks.rank()] if ranks.rank() < len(state["ranks"]) else {})
+        self._skipped = set(state["skipped"])
+
+        changes = list(option_changes(state["options"], self.options.model_dump(mode="json")))
+        if len(state["ranks"]) != ranks.world_size():
+            changes.append(f"the number of processes was {len(state['ranks'])} and is {ranks.world_size()}")
+        if state["pictures"] != self.opt.get("pictures"):
+            changes.append(f"the number of pictures was {state['pictures']} and is {self.opt.get('pictures')}")
+        if changes:
+            self.log.warning(f"This resume is not exact: {'; '.join(changes)}.")
+        ranks.on_first(partial(self.checkpoints.rewind, self.step))
+        ranks.on_first(partial(self.stats.rewind, self.step))
+        resume_state.update(networks=None, optimizers=None, ranks=None)  # BasicSR holds on to it for the whole run
+
+
+def _plain(block: Any) -> Any:
+    """Without the ordered dictionaries that BasicSR's own YAML loader makes."""
+    return json.loads(json.dumps(block))

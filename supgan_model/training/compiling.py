@@ -1,0 +1,68 @@
+"""When to use bfloat16 and the compiler, and what to compile."""
+
+import ctypes
+import os
+import platform
+import shutil
+from importlib.util import find_spec
+
+import torch
+from torch import nn
+
+from supgan_arch.layers.dense_block import Trunk
+from supgan_arch.layers.unet_discriminator import UNetDiscriminator
+from supgan_model.options.schema import Training
+
+STEPS_WORTH_COMPILING = 5000
+
+
+def _modern_gpu(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def uses_bfloat16(training: Training, device: torch.device) -> bool:
+    if training.precision != "auto":
+        return training.precision == "bf16"
+    return _modern_gpu(device) or (device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, so each step on a CPU would fault its activations in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+
+
+def can_compile(device: torch.device) -> bool:
+    """Triton needs a recent GPU, and a C compiler for its launchers."""
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    return _modern_gpu(device) and bool(compiler) and find_spec("triton") is not None
+
+
+def uses_compiler(training: Training, device: torch.device, steps_left: int) -> bool:
+    if training.compile == "auto":
+        return steps_left >= STEPS_WORTH_COMPILING and can_compile(device)
+    return training.compile
+
+
+def compile_network(network: nn.Module, bfloat16: bool) -> None:
+    """Compile in place. A trunk gets its own kernels, or one compiled block for all, not minutes of tracing."""
+    from torch._functorch import config
+
+    config.donated_buffer = False  # the discriminator's graph is run backward twice
+    if not isinstance(network, UNetDiscriminator) and any(name.endswith("_u") for name, _ in network.named_buffers()):
+        return  # a spectral norm from elsewhere; `UNetDiscriminator.compile` says what would go wrong
+    if not any(isinstance(part, Trunk) for part in network.children()):
+        network.compile(dynamic=False)
+        return
+    for part in network.children():
+        if not isinstance(part, Trunk):
+            if next(part.children(), None) is not None:
+                part.compile(dynamic=False)
+        elif part.fusable and bfloat16 and next(part.parameters()).is_cuda:
+            part.fused = True
+        else:
+            for block in part:
+                block.compile(dynamic=False)
