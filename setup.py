@@ -14,6 +14,7 @@ setup(
     packages=[*find_packages(include=["supgan*"]), "supgan_options"],
     package_dir={"supgan_options": "options"},
     package_data={
+        "": ["py.typed"],
         "supgan": ["samples/*.*", "samples/photos/*", "weights/*", "**/*.html", "**/*.css", "**/*.js"],
         "supgan_options": ["**/*.yml"],
     },
@@ -44,9 +45,22 @@ setup(
         "scipy",
         "spandrel>=0.4.1",
         "tqdm",
+        "av>=15",
+        "pooch",
+        "pytorch-msssim",
+        "torchmetrics>=1.8",
     ],
     extras_require={
-        "dev": ["build", "hypothesis", "mypy~=2.5.0", "pytest", "pytest-xdist", "ruff~=0.17.8", "types-PyYAML"]
+        "dev": [
+            "build",
+            "hypothesis",
+            "import-linter",
+            "mypy~=2.5.0",
+            "pytest",
+            "pytest-xdist",
+            "ruff~=0.17.8",
+            "types-PyYAML",
+        ]
     },
     entry_points={"console_scripts": ["basicsr=supgan.basicsr_cli:main", "supgan=supgan.cli:main"]},
 )

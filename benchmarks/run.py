@@ -14,7 +14,7 @@ from scoring import niqe_case
 from training import training_cases
 from upscaling import folder_case, forward_cases
 
-from supgan_data.batching.steps import usable_cores
+from supgan_data.storage.threads import usable_cores
 
 Row = dict[str, Any]
 """`work`; seconds for `ours`, `stock` and perhaps `tuned` and other forms of ours; bytes for `<name> memory`."""

@@ -29,7 +29,8 @@ import supgan
 import supgan_model  # noqa: F401
 from supgan.commands.init import option_folder
 from supgan.datasets.prepare import make_sub_images
-from supgan_data.batching.steps import StepBatches, stream, usable_cores
+from supgan_data.batching.steps import StepBatches, stream
+from supgan_data.storage.threads import usable_cores
 from supgan_model.options.files import read_options
 
 Step = Callable[[], None]

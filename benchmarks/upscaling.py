@@ -22,8 +22,8 @@ from basicsr.archs.rrdbnet_arch import RRDBNet
 from basicsr.archs.srvgg_arch import SRVGGNetCompact
 from torch import nn
 
+from supgan_model.inference.devices import arithmetic, best_device
 from supgan_model.inference.engine import Engine
-from supgan_model.inference.enlarge import best_device, without_cudnn_benchmark
 from supgan_model.networks.generator import load_generator
 
 PHOTOS = 100
@@ -82,7 +82,7 @@ def forward_cases(device: torch.device | str, seconds: float) -> list[dict]:
     if device.type != "cpu":
         rrdb_sizes, compact_sizes = [(256, 256), (960, 540)], [(320, 320), (960, 540)]
     torch.manual_seed(0)
-    with without_cudnn_benchmark():
+    with arithmetic():
         cases = [_forward_case("RRDBNet", RRDBNet(3, 3), *size, device, seconds) for size in rrdb_sizes]
         return cases + [_forward_case("compact", SRVGGNetCompact(), *size, device, seconds) for size in compact_sizes]
 

@@ -7,7 +7,7 @@ from importlib import import_module
 # At the top, since data workers that are spawned import this module and nothing else of ours.
 import supgan_compat  # noqa: F401
 
-from .cli import exit_status
+from .process import exit_status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,12 +1,12 @@
 """The `supgan` command."""
 
 import argparse
-import gc
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 
 from . import __version__
+from .process import exit_status
 
 COMMANDS = {
     "init": "write the option files and sample photos into a folder",
@@ -18,35 +18,6 @@ COMMANDS = {
     "report": "make tables, curves and a comparison page from runs",
     "faces": "detect, align and crop faces",
 }
-
-
-def _import_libraries() -> None:
-    """Their 400,000 objects live until the end. Searching them for garbage, then and at exit, takes a second."""
-    if "supgan_model" in sys.modules or not gc.isenabled():
-        return
-    gc.disable()
-    try:
-        import_module("supgan_model")
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-def exit_status(job: Callable[[], int | None], needs_torch: bool = True) -> int:
-    """Run `job`. A fault that the user can mend is printed without a traceback."""
-    try:
-        if needs_torch:
-            _import_libraries()
-        return job() or 0
-    except KeyboardInterrupt:
-        return 130
-    except Exception as error:
-        from supgan_data.errors import UserError
-
-        if not isinstance(error, UserError | OSError):
-            raise
-        print(error, file=sys.stderr)
-        return 1
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -26,7 +26,8 @@ from supgan_model import ranks
 from supgan_model.training.base_model import Stopped
 from supgan_model.training.checkpoints import Checkpoints, load_checkpoint, load_newest
 
-from .run.log import Progress
+from .process import keep_freed_memory
+from .run.log import TrainingLog
 from .run.settings import RunSettings
 
 _LOCK_PATIENCE = 15  # seconds; a killed run's data workers take up to 5 to notice
@@ -153,7 +154,7 @@ class _Run:
         loader = self.cleanup.enter_context(
             closing(stream(self.batches, steps, block["num_worker_per_gpu"], opt["num_gpu"] > 0))
         )
-        self.progress = self.cleanup.enter_context(closing(Progress(opt, self.batches.epoch)))
+        self.progress = self.cleanup.enter_context(closing(TrainingLog(opt, self.batches.epoch)))
         self.val_loaders = [DataLoader(other) for key, other in self.datasets.items() if key != "train"]
         no_sampler = SimpleNamespace(set_epoch=lambda epoch: None)
         return self.progress.follow(loader), no_sampler, self.val_loaders, 0, opt["train"]["total_iter"]
@@ -162,6 +163,8 @@ class _Run:
         """As BasicSR's. The log file exists by now, and from here on a signal has something to save."""
         if self.settings.training:
             self.print_warnings()
+            if not opt["num_gpu"]:
+                keep_freed_memory()
         self.model = build_model(opt)
         if self.settings.training and self.settings.ours:
             for number in STOP_SIGNALS:
@@ -173,7 +176,7 @@ class _Run:
     def _request_stop(self, number: int, frame: FrameType | None) -> None:
         self.model.stop_requested, self.stop_signal = True, number
 
-    def MessageLogger(self, opt: dict[str, Any], start_iter: int, tb_logger: Any) -> Progress:
+    def MessageLogger(self, opt: dict[str, Any], start_iter: int, tb_logger: Any) -> TrainingLog:
         """BasicSR's has no progress bar or statistics file, and a wrong time left after a resume.
 
         This is the last call before the first step. BasicSR saves before it validates, so the validation of the step

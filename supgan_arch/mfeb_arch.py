@@ -1,4 +1,4 @@
-"""SupGAN's generator (_3.1): a multi-scale feature-extraction block before Real-ESRGAN's trunk."""
+"""SupGAN's generator (§3.1): a multi-scale feature-extraction block before Real-ESRGAN's trunk."""
 
 from collections.abc import Mapping
 from typing import Literal

@@ -1,4 +1,4 @@
-"""PAM-SRGAN's generator (_5.1): SRGAN's, with pyramid attention midway through the residual blocks."""
+"""PAM-SRGAN's generator (§5.1): SRGAN's, with pyramid attention midway through the residual blocks."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The face detector of _4.1, a single-shot multibox detector on a feature pyramid: facexlib's RetinaFace."""
+"""The face detector of §4.1, a single-shot multibox detector on a feature pyramid: facexlib's RetinaFace."""
 
 import warnings
 from functools import lru_cache

@@ -1,4 +1,4 @@
-"""SRGAN's discriminator (_5.2)."""
+"""SRGAN's discriminator (§5.2)."""
 
 from basicsr.utils.registry import ARCH_REGISTRY
 from torch import Tensor, nn
@@ -33,7 +33,7 @@ class SRGANDiscriminator(nn.Module):
         )
 
     def forward(self, x: Tensor, return_features: bool = False) -> Tensor | tuple[Tensor, list[Tensor]]:
-        """With `return_features`, also the maps at 1/2, 1/4, 1/8 and 1/16 of the size, for feature matching (_6)."""
+        """With `return_features`, also the maps at 1/2, 1/4, 1/8 and 1/16 of the size, for feature matching (§6)."""
         features = []
         for stage in self.stages:
             x = stage(x)

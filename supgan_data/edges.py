@@ -1,4 +1,4 @@
-"""The edge detection module (_3.3)."""
+"""The edge detection module (§3.3)."""
 
 import cv2
 import numpy as np

@@ -90,7 +90,7 @@ class FaceBoxDataset(Dataset[dict[str, Any]]):
         height, width = (max(1, round(side * zoom)) for side in image.shape[:2])
         top, left = round(down * (size - height)), round(across * (size - width))
         square = np.full((size, size, 3), _BACKGROUND, np.uint8)
-        square[top : top + height, left : left + width] = resize(image, height, width)
+        square[top : top + height, left : left + width] = resize(image, height=height, width=width)
         boxes = boxes * torch.tensor([width / image.shape[1], height / image.shape[0]] * 2)
         boxes[:, :2] += torch.tensor([left, top])
         if self.options.use_hflip and flip < 0.5:

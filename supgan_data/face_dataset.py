@@ -15,7 +15,7 @@ from .four_patch_dataset import CropSize, FourPatchDataset, FourPatchOptions
 from .listing.celeba_lists import CONTACT_SHEET
 from .listing.celeba_partitions import ALIGNED, UNALIGNED, PartitionOptions, match_entries
 from .listing.pairing import unique_names
-from .listing.sources import Entry, list_pictures
+from .listing.sources import Entry, list_entries
 
 _WHERE_TO_GET_FACES = (
     "Name the folder of CelebA (https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html), "
@@ -52,7 +52,7 @@ class FaceDataset(FourPatchDataset):
 
     def list_entries(self) -> Sequence[tuple[Entry, ...]]:
         options = self.options
-        entries = [e for e in list_pictures(options.dataroot_gt, options.meta_info) if e.name != CONTACT_SHEET]
+        entries = [e for e in list_entries(options.dataroot_gt, options.meta_info) if e.name != CONTACT_SHEET]
         if any(ALIGNED in entry.name for entry in entries):  # the full download also holds the photos unaligned
             entries = [entry for entry in entries if UNALIGNED not in entry.name]
         if partition := options.partition_names(options.dataroot_gt, entries):

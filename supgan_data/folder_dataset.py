@@ -6,31 +6,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import torch
 from basicsr.utils.registry import DATASET_REGISTRY
 from torch import Tensor
 from torch.utils.data import Dataset
 
 from .degradation.bicubic import reduce_bicubic
 from .errors import UserError
+from .listing.folders import find_images, require_pictures
 from .listing.pairing import pair_files, unique_names
 from .options import DatasetOptions, UserPath
-from .pictures.rgb import read_rgb
-from .storage.files import find_images
+from .pictures.rgb import read_rgb_tensor
 
 _PAIRS_TRIED = 20
-
-
-def list_pictures(root: str | Path) -> list[str]:
-    files = find_images(root)
-    if not files:
-        raise UserError(f"{root}: holds no pictures.")
-    return files
-
-
-def read_picture(path: str | Path) -> Tensor:
-    """RGB bytes, (3, H, W)."""
-    return torch.from_numpy(read_rgb(path)).permute(2, 0, 1)
 
 
 class ImageFolderOptions(DatasetOptions):
@@ -57,12 +44,12 @@ class ImageFolderOptions(DatasetOptions):
 
 def _folder_problem(root: str) -> str | None:
     try:
-        files = list_pictures(root)
+        files = require_pictures(root)
     except UserError as error:
         return str(error)
     for file in files:
         try:
-            read_picture(os.path.join(root, file))
+            read_rgb_tensor(os.path.join(root, file))
         except UserError as error:
             problem = f"no picture can be read. {error}"
         else:
@@ -75,7 +62,7 @@ def _scale_problem(pairs: list[tuple[Path, Path]], scale: int) -> str | None:
     problem = None
     for lq_path, gt_path in pairs[:: -(-len(pairs) // _PAIRS_TRIED)]:
         with suppress(UserError):
-            lq, gt = read_picture(lq_path), read_picture(gt_path)
+            lq, gt = read_rgb_tensor(lq_path), read_rgb_tensor(gt_path)
             size = tuple(side * scale for side in lq.shape[1:])
             if fit_reference(gt, size, scale).shape[1:] == size:
                 return None
@@ -104,7 +91,7 @@ class ImageFolderDataset(Dataset):
         if not root:
             raise UserError(f"{options.name}: needs dataroot_lq, dataroot_gt or both.")
         self.root = root
-        self.files = list_pictures(root)
+        self.files = require_pictures(root)
         self.names = unique_names(self.files)
         self.truths = pair_files(self.files, find_images(self.gt_root)) if self.lq_root and self.gt_root else {}
 
@@ -114,7 +101,7 @@ class ImageFolderDataset(Dataset):
     def __getitem__(self, index: int) -> dict[str, Any]:
         file = self.files[index]
         path = os.path.join(self.root, file)
-        picture = read_picture(path)
+        picture = read_rgb_tensor(path)
         if not self.lq_root:
             height, width = (side - side % self.scale for side in picture.shape[1:])
             if not height or not width:
@@ -127,7 +114,7 @@ class ImageFolderDataset(Dataset):
         if file not in self.truths:
             raise UserError(f"{path}: has no ground truth of that name in {self.gt_root}.")
         gt_path = os.path.join(self.gt_root, self.truths[file])
-        gt = fit_reference(read_picture(gt_path), [side * self.scale for side in picture.shape[1:]], self.scale)
+        gt = fit_reference(read_rgb_tensor(gt_path), [side * self.scale for side in picture.shape[1:]], self.scale)
         return {"lq": picture / 255, "gt": gt / 255, "lq_path": path, "gt_path": gt_path}
 
 

@@ -18,7 +18,7 @@ from .batching.seeding import seed_host
 from .degradation.blur_kernels import KernelOptions, draw_kernels
 from .edges import edge_share
 from .errors import UserError
-from .listing.sources import Entry, list_pairs, list_pictures
+from .listing.sources import Entry, list_entries, list_pairs
 from .options import Count, LoaderOptions, Number, Range, UserPath, Weight
 
 Roots = Annotated[list[UserPath], Field(min_length=1), BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
@@ -109,7 +109,7 @@ class FourPatchDataset(Dataset[dict[str, Any]]):
         options = self.options
         if options.dataroot_lq:
             return list_pairs(options.dataroot_gt, options.dataroot_lq, options.meta_info, options.filename_tmpl)
-        return [(entry,) for entry in list_pictures(options.dataroot_gt, options.meta_info)]
+        return [(entry,) for entry in list_entries(options.dataroot_gt, options.meta_info)]
 
     def load(self, entry: Entry) -> np.ndarray:
         """(H, W, 3) uint8 RGB."""

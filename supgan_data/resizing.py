@@ -1,4 +1,4 @@
-"""The degradations' three ways to resize a float32 batch, (B, C, H, W), and _3.2's mix of them."""
+"""The degradations' three ways to resize a float32 batch, (B, C, H, W), and §3.2's mix of them."""
 
 from itertools import product
 
@@ -31,7 +31,7 @@ def _average_rows(image: Tensor, count: int) -> Tensor:
 
 
 def four_patch_resize(image: Tensor, size: tuple[int, int], modes: Tensor) -> Tensor:
-    """_3.2: resize with a mode for each quadrant of each sample. `modes`, (B, 4), indexes `MODES` row by row.
+    """§3.2: resize with a mode for each quadrant of each sample. `modes`, (B, 4), indexes `MODES` row by row.
 
     Every quadrant samples the grid of the whole picture, so nothing moves against the ground truth.
     """

@@ -18,7 +18,7 @@ from .training.base_model import ResumableModel
 
 
 @MODEL_REGISTRY.register()
-class BHFTMModel(ResumableModel):
+class BHFTMModel(ResumableModel[BHFTMOptions]):
     Options = BHFTMOptions
 
     def __init__(self, opt: dict[str, Any]) -> None:
@@ -26,7 +26,7 @@ class BHFTMModel(ResumableModel):
         options = self.options
         self.val: Validation = options.val or Validation()
         self.metrics = {name: block for name, block in self.val.metrics.items() if block}
-        if not self.is_train:
+        if not self.is_train or options.train is None:
             self.net_g = self._network_to_test()
             return
         self.net_g = self.add_network("g")
@@ -34,15 +34,15 @@ class BHFTMModel(ResumableModel):
         self.objective = Objective(options, self.net_g, self.net_d)
         self.objective.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.prepare_training(self.objective, *self.objective.perceptual.values())
-        self.pairs = PairMaker(options, options.queue_size, self.device, options.manual_seed, ranks.rank())
+        self.pairs = PairMaker(options, options.queue_size, self.device, self.seed, ranks.rank())
 
     def _network_to_test(self) -> torch.nn.Module:
         path = self.options.path.pretrain_network_g
         network = self.add_network("g") if self.options.network_g else None
-        if path is None and (network is None or list(network.parameters())):
-            raise UserError("path:pretrain_network_g is not set. A test needs trained weights.")
-        if network is not None:
+        if network is not None and (path or not list(network.parameters())):
             return network
+        if path is None:
+            raise UserError("path:pretrain_network_g is not set. A test needs trained weights.")
         generator = load_generator(path)
         if generator.scale != self.options.scale:
             raise UserError(f"{path} enlarges ×{generator.scale}, but scale is {self.options.scale}.")
@@ -53,7 +53,7 @@ class BHFTMModel(ResumableModel):
         self.batch = self.pairs(data, self.step + 1)
 
     def updates(self, label: str) -> bool:
-        recipe = self.options.train
+        recipe = self.objective.recipe
         waits = self.net_d is not None and (self.step % recipe.net_d_iters or self.step <= recipe.net_d_init_iters)
         return label == "d" or not waits
 

@@ -1,12 +1,11 @@
-"""Fine-tuning the face detector of _4.1."""
+"""Fine-tuning the face detector of §4.1."""
 
 import copy
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from basicsr.utils.registry import MODEL_REGISTRY
-from pydantic import Field
 from torch import Tensor, nn
 from torchvision.ops import box_convert, box_iou
 
@@ -14,60 +13,17 @@ from supgan_arch.retinaface_arch import anchors, detector_input
 from supgan_data.degradation.draws import to_device
 from supgan_data.errors import UserError
 from supgan_data.face_box_dataset import FaceBoxDataset
-from supgan_data.options import Block, Number, Positive, Probability, Weight
 
 from . import ranks
-from .faces.detector import FaceDetector
-from .faces.detector_weights import load_detector, published_detector
+from .faces.detector import FaceDetector, load_detector
+from .inference.devices import arithmetic
 from .losses import Losses
 from .losses.detection import FaceDetectionLoss, pseudo_huber
-from .options.schema import RunOptions, Training
+from .options.detector import DetectorOptions
 from .training.base_model import ResumableModel
 from .training.gradients import Batch
 
 _MATCH = 0.5
-
-
-class DetectionLoss(Block):
-    type: Literal["FaceDetectionLoss"] = "FaceDetectionLoss"
-    loss_weight: Weight = 1
-    """A factor on this loss."""
-    delta: Positive = 1
-    """δ of Eq. 2, where the loss on a box's offsets turns from square to linear."""
-    alpha: Probability = 0.25
-    """α of Eq. 4, the weight of anchors on a face."""
-    gamma: Weight = 2
-    """γ of Eq. 4."""
-    overlap: Annotated[float, Field(gt=0, le=1), Number] = 0.35
-    """The IoU from which an anchor lies on a face."""
-
-
-class DetectorTraining(Training):
-    detection_opt: DetectionLoss = DetectionLoss()
-    landmark_weight: Weight = 1
-    """Of a loss that holds the landmarks to the starting detector's. Box files have none, and alignment needs them."""
-
-
-class DetectorOptions(RunOptions):
-    train: DetectorTraining | None = None
-    """The recipe."""
-
-    def problems(self) -> list[tuple[str, str]]:
-        found, network = super().problems(), self.network_g or {}
-        if self.train is None:
-            found.append(("model_type", "FaceDetectorModel is scored while it trains, on datasets:val"))
-        if network.get("type") != "RetinaFaceDetector":
-            found.append(("network_g:type", "needs RetinaFaceDetector"))
-        if network.get("backbone") == "resnet50" and not self.path.pretrain_network_g:
-            found.append(("path:pretrain_network_g", "needs facexlib's detection_Resnet50_Final.pth"))
-        if self.val and self.val.metrics:
-            found.append(("val:metrics", "a detector's metrics are fixed. Remove this block"))
-        others = (key for key, block in self.datasets.items() if block and block.get("type") != "FaceBoxDataset")
-        return found + [(f"datasets:{key}:type", "needs FaceBoxDataset") for key in others]
-
-    def fetch_default_start(self) -> None:
-        if (self.network_g or {}).get("backbone") != "resnet50":
-            published_detector("this key")
 
 
 def count_matches(found: Tensor, truth: Tensor) -> Tensor:
@@ -82,16 +38,18 @@ def count_matches(found: Tensor, truth: Tensor) -> Tensor:
 
 
 @MODEL_REGISTRY.register()
-class FaceDetectorModel(ResumableModel):
+class FaceDetectorModel(ResumableModel[DetectorOptions]):
     """BatchNorm keeps the starting detector's statistics, which small batches of one kind of photo would spoil."""
 
-    Options: ClassVar[type[RunOptions]] = DetectorOptions
+    Options = DetectorOptions
 
     def __init__(self, opt: dict[str, Any]) -> None:
         super().__init__(opt)
         has_start = self.options.path.pretrain_network_g or opt.get("start_iter")
         self.net_g = self.add_network("g", None if has_start else load_detector(None)).eval()
         self.teacher = copy.deepcopy(self.net_g).requires_grad_(False)
+        assert self.options.train is not None
+        self.landmark_weight = self.options.train.landmark_weight
         self.loss = FaceDetectionLoss(**self.options.train.detection_opt.model_dump(exclude={"type"}))
         self.anchors: Tensor | None = None
         self.prepare_training(self._objective)
@@ -106,7 +64,7 @@ class FaceDetectorModel(ResumableModel):
     def _objective(self, batch: Batch) -> tuple[Losses, Losses]:
         offsets, logits, landmarks = (output.float() for output in self.net_g(batch["image"]))
         terms = self.loss(offsets, logits, batch["boxes"], self.anchors)
-        if weight := self.options.train.landmark_weight:
+        if weight := self.landmark_weight:
             _, old_logits, old_landmarks = (output.float() for output in self.teacher(batch["image"]))
             on_face = old_logits.softmax(-1)[..., 1]
             drift = pseudo_huber(landmarks - old_landmarks, self.loss.delta)
@@ -139,7 +97,7 @@ class FaceDetectorModel(ResumableModel):
             except UserError as error:
                 self.log.warning(f"Skipped {error}")
                 continue
-            with torch.backends.cudnn.flags(enabled=True, benchmark=False):  # every photo has another size
+            with arithmetic():
                 found = np.array([face.box for face in FaceDetector(net).detect([image])[0]], np.float32)
             counts += count_matches(torch.from_numpy(found).view(-1, 4), box_convert(boxes, "cxcywh", "xyxy"))
         matches, overlap, claimed, true = (ranks.mean(counts.to(self.device)) * ranks.world_size()).tolist()

@@ -18,7 +18,8 @@ from .losses import (
     pixel_loss,
     pixel_weight,
 )
-from .options.schema import BHFTM, BHFTMOptions, GANTraining
+from .options.recipe import BHFTM, GANTraining
+from .options.schema import BHFTMOptions
 
 
 def sample_weights(recipe: GANTraining, edge_share: Tensor) -> Tensor:

@@ -22,9 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from supgan.datasets.extract_faces import Extractor, list_sources
     from supgan_data.errors import UserError
-    from supgan_model.faces.detector import THRESHOLD, FaceDetector
-    from supgan_model.faces.detector_weights import load_detector
-    from supgan_model.inference.enlarge import best_device
+    from supgan_model.faces.detector import THRESHOLD, FaceDetector, load_detector
+    from supgan_model.inference.devices import best_device
 
     threshold = THRESHOLD if args.threshold is None else args.threshold
     if not 16 <= args.size <= 2048:

@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from supgan_model.inference.enlarge import best_device
+    from supgan_model.inference.devices import best_device
     from supgan_model.scoring.from_folder import add_scores, score_folder
     from supgan_model.scoring.records import json_text
 
@@ -71,13 +71,13 @@ def run(args: argparse.Namespace) -> int:
 def _blocks(args: argparse.Namespace) -> dict[str, dict[str, Any]]:
     """The flags as a `val:metrics` block, with every metric ready to run."""
     from supgan_data.errors import UserError
-    from supgan_data.folder_dataset import list_pictures
+    from supgan_data.listing.folders import require_pictures
     from supgan_model import metrics
 
     if args.crop_border < 0 or args.scale < 1:
         raise UserError("--crop-border must be 0 or more, and --scale 1 or more.")
     for folder in filter(None, (args.folder, args.reference)):
-        list_pictures(folder)  # a mistyped folder is refused before any download
+        require_pictures(folder)  # a mistyped folder is refused before any download
     border = {"crop_border": args.crop_border}
     options = {
         "niqe": border,

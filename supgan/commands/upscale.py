@@ -35,11 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from supgan.upscale.batch import Batch
+    from supgan.upscale.batch import JobRunner
     from supgan.upscale.plan import plan_jobs
     from supgan.upscale.upscaler import Upscaler
     from supgan_data.errors import UserError
-    from supgan_data.pictures.encoding import format_of
+    from supgan_data.pictures.formats import format_of
 
     if args.quality is not None and not 1 <= args.quality <= 100:
         raise UserError(f"--quality must be from 1 to 100, not {args.quality}.")
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
         detector=args.detector,
     )
     args.output.mkdir(parents=True, exist_ok=True)
-    batch = Batch(upscaler, suffix and format_of(f"name{suffix}"), args.quality, args.overwrite)
+    batch = JobRunner(upscaler, suffix and format_of(f"name{suffix}"), args.quality, args.overwrite)
     batch.run(to_do)
     summary = [f"{batch.written} written to {args.output}"]
     if upscaler.faces:

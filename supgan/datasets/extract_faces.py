@@ -11,10 +11,11 @@ from tqdm import tqdm
 
 from supgan_data.errors import UserError
 from supgan_data.listing.celeba_lists import BOX_COLUMNS, CONTACT_SHEET
+from supgan_data.listing.folders import find_images
 from supgan_data.listing.pairing import unique_names
 from supgan_data.pictures.resize import resize
 from supgan_data.pictures.rgb import read_rgb, write_rgb
-from supgan_data.storage.files import atomic_path, find_images
+from supgan_data.storage.files import atomic_path
 from supgan_model.faces.alignment import alignment, warp, zoom_of
 from supgan_model.faces.detector import Face, FaceDetector
 
@@ -84,7 +85,7 @@ def contact_sheet(crops: Sequence[Path]) -> np.ndarray:
     sheet = np.full((math.ceil(len(shown) / columns) * cell, columns * cell, 3), 255, np.uint8)
     for index, path in enumerate(shown):
         top, left = index // columns * cell, index % columns * cell
-        sheet[top : top + cell, left : left + cell] = resize(read_rgb(path), cell, cell)
+        sheet[top : top + cell, left : left + cell] = resize(read_rgb(path), height=cell, width=cell)
     return sheet
 
 

@@ -20,7 +20,6 @@ from PIL import Image
 from tqdm import tqdm
 
 from supgan_data.batching.seeding import derive_seed, seed_host
-from supgan_data.batching.steps import usable_cores
 from supgan_data.degradation import degrade
 from supgan_data.degradation.blur_kernels import KernelOptions, draw_kernels
 from supgan_data.degradation.draws import Draws
@@ -30,7 +29,7 @@ from supgan_data.listing.pairing import unique_names
 from supgan_data.listing.sources import Entry, list_root
 from supgan_data.pictures.rgb import write_rgb
 from supgan_data.storage.files import PARTIAL_PREFIX
-from supgan_model.scoring.from_network import read_ahead
+from supgan_data.storage.threads import read_ahead, usable_cores
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ from matplotlib.patches import Rectangle
 from tqdm import tqdm
 
 from supgan_data.batching.seeding import DEGRADATION, derive_seed
-from supgan_data.batching.steps import StepBatches, stream, usable_cores
+from supgan_data.batching.steps import StepBatches, stream
 from supgan_data.degradation import degrade
 from supgan_data.degradation.draws import Draws
 from supgan_data.edges import edge_map
@@ -23,10 +23,12 @@ from supgan_data.errors import UserError
 from supgan_data.four_patch_dataset import FourPatchDataset
 from supgan_data.resizing import MODES
 from supgan_data.storage.files import atomic_path
-from supgan_model.networks.build import registered
+from supgan_data.storage.threads import usable_cores
 from supgan_model.objective import sample_weights
 from supgan_model.options.files import read_options
-from supgan_model.options.schema import BHFTM, BHFTMOptions
+from supgan_model.options.recipe import BHFTM
+from supgan_model.options.registry import registered
+from supgan_model.options.schema import BHFTMOptions
 from supgan_model.preflight import check_data_options, schema_of
 
 _MARK = "gold"

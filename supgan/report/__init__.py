@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from supgan_data.storage.files import atomic_path
-from supgan_model.scoring.records import write_text
+from supgan_data.storage.files import atomic_path, write_text
 
 from . import formats
 from .crops import comparisons

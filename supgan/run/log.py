@@ -15,7 +15,7 @@ from supgan_model import ranks
 from supgan_model.training.stats import Stats
 
 
-class Progress:
+class TrainingLog:
     """Takes the place of BasicSR's `MessageLogger`."""
 
     def __init__(self, opt: dict[str, Any], epoch_of: Callable[[int], int]) -> None:

@@ -15,8 +15,8 @@ from basicsr.utils.registry import DATASET_REGISTRY
 
 from supgan_data.errors import UserError
 from supgan_model import metrics, ranks
-from supgan_model.networks.build import registered
 from supgan_model.options.files import OptionFile, read_options
+from supgan_model.options.registry import registered
 from supgan_model.preflight import check_options, raise_problems, schema_of
 from supgan_model.training.checkpoints import Checkpoints
 

@@ -15,7 +15,7 @@ from supgan_data.pictures.encoding import write_picture
 from supgan_data.pictures.picture import Picture
 from supgan_data.pictures.rgb import write_rgb
 
-from .colour import comparison
+from .comparison import comparison
 from .plan import Job
 from .upscaler import Upscaler
 
@@ -24,7 +24,7 @@ _UNWRITTEN_BYTES = 400_000_000
 
 
 @dataclass
-class Batch:
+class JobRunner:
     upscaler: Upscaler
     format: str | None = None
     quality: int | None = None

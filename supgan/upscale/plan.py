@@ -9,8 +9,8 @@ from itertools import count
 from pathlib import Path
 
 from supgan_data.errors import UserError
-from supgan_data.pictures.encoding import FORMATS, format_of
-from supgan_data.storage.files import IMAGE_SUFFIXES, find_images
+from supgan_data.listing.folders import find_images
+from supgan_data.pictures.formats import FORMATS, IMAGE_SUFFIXES, format_of
 
 
 @dataclass(frozen=True)

@@ -14,17 +14,19 @@ from torch import Tensor
 
 from supgan_data.errors import UserError
 from supgan_data.pictures.decoding import from_pil, read_picture
-from supgan_data.pictures.encoding import check_fits, format_of, pil_metadata, write_picture
+from supgan_data.pictures.encoding import pil_metadata, write_picture
+from supgan_data.pictures.formats import check_fits, format_of
 from supgan_data.pictures.picture import MAX_PIXELS, Picture, split_alpha, to_depth, to_float, to_pil, value_range
+from supgan_data.pictures.resize import resize
+from supgan_model.inference.devices import best_device
 from supgan_model.inference.engine import Engine, Precision
-from supgan_model.inference.enlarge import best_device
 from supgan_model.networks.generator import load_generator
 
 from . import colour as pixel_ops
 
-DEFAULT_MODEL = Path(__file__).with_name("weights") / "supgan_small_x4.safetensors"
+DEFAULT_MODEL = Path(__file__).parents[1] / "weights" / "supgan_small_x4.safetensors"
 
-Progress = Callable[[float], object]
+ProgressCallback = Callable[[float], object]
 """Called with each further share of a picture that is done; the shares add up to 1."""
 
 
@@ -125,7 +127,7 @@ class Upscaler:
 
         return read_picture(source, check=check)
 
-    def enlarge_picture(self, picture: Picture, progress: Progress = lambda share: None) -> Picture:
+    def enlarge_picture(self, picture: Picture, progress: ProgressCallback = lambda share: None) -> Picture:
         count = len(picture.frames)
         frames = [self._frame(frame, lambda share: progress(share / count)) for frame in picture.frames]
         return replace(picture, frames=frames)
@@ -158,10 +160,10 @@ class Upscaler:
         result.info.update(pil_metadata(picture))
         return result
 
-    def _frame(self, frame: np.ndarray, progress: Progress = lambda share: None) -> np.ndarray:
+    def _frame(self, frame: np.ndarray, progress: ProgressCallback = lambda share: None) -> np.ndarray:
         """(H, W, C) to the final size, in the same type."""
         height, width, channels = frame.shape
-        size = self.output_size(width, height)
+        final_width, final_height = self.output_size(width, height)
         colour, alpha = split_alpha(frame)
         if alpha is not None:
             colour = pixel_ops.fill_hidden(colour, alpha)
@@ -182,15 +184,15 @@ class Upscaler:
             pixel_ops.match_colour(enlarged, original, black, white)
         if alpha is not None:
             result[..., -1] = 0  # not left undefined for the resizing
-        result = pixel_ops.resize(result, *size)
+        result = resize(result, height=final_height, width=final_width)
         if alpha is not None:
             # Not through the network, which would put texture into what is wholly opaque or wholly clear.
-            result[..., -1:] = pixel_ops.resize(np.ascontiguousarray(alpha), *size)
+            result[..., -1:] = resize(np.ascontiguousarray(alpha), height=final_height, width=final_width)
         return result
 
     @torch.inference_mode()
     def _run_network(
-        self, original: np.ndarray, enlarged: np.ndarray, black: float, white: float, progress: Progress
+        self, original: np.ndarray, enlarged: np.ndarray, black: float, white: float, progress: ProgressCallback
     ) -> None:
         """Fill `enlarged` tile by tile, so that the whole result never exists as floats."""
         image, target = (torch.from_numpy(array).permute(2, 0, 1)[None] for array in (original, enlarged))

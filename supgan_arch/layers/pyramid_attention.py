@@ -1,4 +1,4 @@
-"""The pyramid attention module of _5.3, in the form of Mei et al., "Pyramid Attention Networks"."""
+"""The pyramid attention module of §5.3, in the form of Mei et al., "Pyramid Attention Networks"."""
 
 from collections.abc import Sequence
 from itertools import product

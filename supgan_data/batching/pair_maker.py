@@ -9,7 +9,7 @@ from torch import Tensor
 
 from supgan_data.degradation import degrade
 from supgan_data.degradation.draws import Draws, to_device
-from supgan_data.degradation.filters import to_levels
+from supgan_data.degradation.filters import to_uint8
 from supgan_data.degradation.options import DegradationOptions
 from supgan_data.edges import edge_share
 from supgan_data.errors import UserError
@@ -74,7 +74,7 @@ class PairMaker:
 
     def _ready_made(self, batch: Mapping[str, Any]) -> Pairs:
         """BasicSR's paired datasets give floats in [0, 1], and no edge share."""
-        pairs = {key: to_levels(batch[key]) if batch[key].is_floating_point() else batch[key] for key in ("lq", "gt")}
+        pairs = {key: to_uint8(batch[key]) for key in ("lq", "gt")}
         if "edge_share" in batch:
             pairs["edge_share"] = batch["edge_share"]
         else:

@@ -1,6 +1,5 @@
 """One batch for each training step, whatever the dataset's size, and the same batch after a resume."""
 
-import os
 import signal
 from collections.abc import Generator
 from functools import lru_cache
@@ -12,6 +11,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, default_collate, default_convert
 
 from supgan_data.errors import UserError
+from supgan_data.storage.threads import usable_cores
 
 from .seeding import ORDER, SAMPLES, derive_seed, seed_host
 
@@ -44,10 +44,6 @@ class StepBatches(Dataset[Any]):
         except UserError as error:
             return error  # raised in a worker, it would reach the user wrapped in a traceback
         return getattr(self.dataset, "collate", default_collate)(samples)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _start_worker(_: int) -> None:

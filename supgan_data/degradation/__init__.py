@@ -7,7 +7,7 @@ from torch import Tensor
 from .bicubic import reduce_bicubic
 from .bsrgan import shuffled
 from .draws import Draws
-from .filters import from_levels, to_levels, unsharp_mask
+from .filters import from_levels, to_uint8, unsharp_mask
 from .options import DegradationOptions
 from .realesrgan import high_order
 
@@ -18,9 +18,9 @@ def degrade(gt: Tensor, kernels: Mapping[str, Tensor], options: DegradationOptio
     if options.degradation == "realesrgan" if options.gt_usm is None else options.gt_usm:
         image = unsharp_mask(image)
     if options.degradation == "realesrgan":
-        return to_levels(high_order(image, kernels, options, draws))
+        return to_uint8(high_order(image, kernels, options, draws))
     if options.degradation == "bsrgan":
-        return to_levels(shuffled(image, options.scale, draws))
+        return to_uint8(shuffled(image, options.scale, draws))
     if options.four_patch:
-        return to_levels(draws.resize(image, *(side // options.scale for side in image.shape[-2:])))
-    return to_levels(reduce_bicubic(image, options.scale))
+        return to_uint8(draws.resize(image, *(side // options.scale for side in image.shape[-2:])))
+    return to_uint8(reduce_bicubic(image, options.scale))

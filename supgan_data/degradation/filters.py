@@ -64,5 +64,8 @@ def from_levels(levels: Tensor) -> Tensor:
     return levels.to(torch.float32, copy=True).div_(255)
 
 
-def to_levels(image: Tensor) -> Tensor:
-    return (image * 255).round_().clamp_(0, 255).to(torch.uint8)
+def to_uint8(image: Tensor) -> Tensor:
+    """Floats from 0 to 1 as a saved file would hold them."""
+    if image.dtype == torch.uint8:
+        return image
+    return (image.float() * 255).round_().clamp_(0, 255).to(torch.uint8)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .filters import mix_channels, to_levels
+from .filters import mix_channels, to_uint8
 
 _QUANTILES = 4096
 
@@ -25,7 +25,7 @@ def poisson_noise(image: Tensor, strength: Tensor, grey: Tensor, generator: torc
     """Add shot noise times `strength`, (B,). Samples marked in `grey`, (B,), get the noise of their luminance."""
     share = _each(grey).float()
     luminance = 0.2989 * image[:, :1] + 0.587 * image[:, 1:2] + 0.114 * image[:, 2:]
-    levels = to_levels(image.lerp(luminance, share))
+    levels = to_uint8(image.lerp(luminance, share))
     photons = photon_counts(levels)
     noise = count_errors(levels, photons, generator)
     return noise.lerp(noise[:, :1], share).mul_(_each(strength / photons)).add_(image).clamp_(0, 1)

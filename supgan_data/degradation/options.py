@@ -25,7 +25,7 @@ class DegradationOptions(Block):
     degradation: Literal["realesrgan", "bsrgan", "bicubic"] = "realesrgan"
     """How inputs are made. The keys from `resize_prob` to `mild_prob` apply only to `realesrgan`."""
     four_patch: bool = True
-    """Resize each quadrant with its own interpolation (_3.2)."""
+    """Resize each quadrant with its own interpolation (§3.2)."""
     gt_usm: bool | None = None
     """Sharpen before degrading. By default only the `realesrgan` chain does."""
     resize_prob: Chances = (0.2, 0.7, 0.1)

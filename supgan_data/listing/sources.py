@@ -11,8 +11,10 @@ from unicodedata import normalize
 import numpy as np
 
 from supgan_data.errors import UserError
+from supgan_data.pictures.formats import IMAGE_SUFFIXES
 from supgan_data.pictures.rgb import read_rgb
-from supgan_data.storage.files import IMAGE_SUFFIXES, find_images
+
+from .folders import find_images
 
 # BasicSR's lists may follow a name with its shape and a compression level: "a.png (480,480,3) 1".
 _SHAPE = re.compile(r"\s\(\d+,\s*\d+,\s*\d\)(\s+\d+)?$")
@@ -67,7 +69,7 @@ def list_root(root: str) -> list[Entry]:
         return [Entry(root, os.fsdecode(key), True) for key in transaction.cursor().iternext(values=False)]
 
 
-def list_pictures(roots: Sequence[str], meta_info: str | None = None) -> list[Entry]:
+def list_entries(roots: Sequence[str], meta_info: str | None = None) -> list[Entry]:
     """Every picture below `roots`, or those that the list names."""
     if meta_info is None:
         return [entry for root in roots for entry in list_root(root)]
@@ -78,7 +80,7 @@ def list_pairs(
     gt_roots: Sequence[str], lq_roots: Sequence[str], meta_info: str | None = None, template: str = "{}"
 ) -> list[tuple[Entry, Entry]]:
     """(ground truth, input) for each picture. They share a name, unless the list gives both."""
-    rows = _listed(meta_info, [gt_roots, lq_roots]) if meta_info else [[entry] for entry in list_pictures(gt_roots)]
+    rows = _listed(meta_info, [gt_roots, lq_roots]) if meta_info else [[entry] for entry in list_entries(gt_roots)]
     inputs: dict[tuple[str, str], list[Entry]] = {}
     if any(len(row) == 1 for row in rows):
         for gt_root, lq_root in zip(gt_roots, lq_roots, strict=True):

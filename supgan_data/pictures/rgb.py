@@ -3,6 +3,8 @@
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from .decoding import read_picture
 from .encoding import write_picture
@@ -21,3 +23,8 @@ def read_rgb(source: str | Path | bytes) -> np.ndarray:
 def write_rgb(path: str | Path, pixels: np.ndarray) -> None:
     """Write (H, W, 3) uint8 pixels whole or not at all, in the format that the suffix names."""
     write_picture(path, Picture([np.atleast_3d(pixels)]))
+
+
+def read_rgb_tensor(path: str | Path) -> Tensor:
+    """RGB bytes, (3, H, W)."""
+    return torch.from_numpy(read_rgb(path)).permute(2, 0, 1)

@@ -1,4 +1,4 @@
-"""Finding pictures in folders, and writing files whole or not at all."""
+"""Writing files whole or not at all."""
 
 import os
 import secrets
@@ -8,39 +8,7 @@ from pathlib import Path
 
 from supgan_data.errors import UserError
 
-IMAGE_SUFFIXES = frozenset(
-    {".png", ".apng", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif"}
-    | {".heic", ".heif", ".jp2", ".ppm", ".pgm"}
-)
-_CLUTTER_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
 PARTIAL_PREFIX = ".partial-"
-
-
-def find_images(root: str | Path) -> list[str]:
-    """The pictures at any depth below `root`, as sorted relative paths with forward slashes.
-
-    Hidden files and folders, and files of other kinds, are left out. Links are followed, each folder once.
-    """
-    if not os.path.isdir(root):
-        raise UserError(f"{root}: no such folder.")
-    found: list[str] = []
-    seen: set[str] = set()
-    pending = [""]
-    while pending:
-        prefix = pending.pop()
-        folder = os.path.realpath(os.path.join(root, prefix))
-        if folder in seen:
-            continue
-        seen.add(folder)
-        with os.scandir(folder) as entries:
-            for entry in sorted(entries, key=lambda entry: entry.name, reverse=True):
-                if entry.name.startswith(".") or entry.name in _CLUTTER_FOLDERS:
-                    continue
-                if entry.is_dir():
-                    pending.append(f"{prefix}{entry.name}/")
-                elif os.path.splitext(entry.name)[1].lower() in IMAGE_SUFFIXES:
-                    found.append(prefix + entry.name)
-    return sorted(found)
 
 
 @contextmanager
@@ -72,3 +40,8 @@ def _flush(path: Path, flags: int) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_path(path) as partial:
+        partial.write_bytes(text.encode(errors="backslashreplace"))

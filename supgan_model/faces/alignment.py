@@ -36,4 +36,4 @@ def warp(image: np.ndarray, transform: np.ndarray, height: int, width: int) -> n
     between_centres = translation(-0.5, -0.5) @ scaling(fine, fine) @ transform @ translation(0.5, 0.5)
     size = (fine * width, fine * height)
     warped = cv2.warpAffine(image, between_centres[:2], size, flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
-    return resize(warped, height, width)
+    return resize(warped, height=height, width=width)

@@ -3,14 +3,18 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torchvision.ops import box_area, box_convert, nms
 
-from supgan_arch.retinaface_arch import anchors, decode_boxes, decode_points, detector_input
+from supgan_arch.retinaface_arch import RetinaFaceDetector, anchors, decode_boxes, decode_points, detector_input
+from supgan_data.errors import UserError
 from supgan_data.pictures.resize import resize
+from supgan_model.networks.download import published_detector
+from supgan_model.networks.weight_files import read_weights
 
 THRESHOLD = 0.9
 _OVERLAP = 0.3
@@ -57,7 +61,7 @@ class FaceDetector:
         for (height, width), indices in by_size.items():
             sizes = _search_sizes(height, width)
             for rows, columns in reversed(sizes):
-                batch = np.stack([resize(images[index], rows, columns) for index in indices])
+                batch = np.stack([resize(images[index], height=rows, width=columns) for index in indices])
                 to_picture = torch.tensor([width / columns, height / rows] * 7 + [1.0])
                 for index, new in zip(indices, self._candidates(batch), strict=True):
                     if (rows, columns) != sizes[0]:
@@ -93,3 +97,15 @@ def _outside(candidates: Tensor, faces: Tensor) -> Tensor:
 def _largest_first(rows: Tensor) -> list[Face]:
     rows = rows[box_area(rows[:, :4]).argsort(descending=True)]
     return [Face(row[:4], row[4:14].reshape(5, 2), float(row[14])) for row in rows.numpy()]
+
+
+def load_detector(path: str | Path | None, device: torch.device | str = "cpu") -> nn.Module:
+    """RetinaFace with either of facexlib's backbones, in evaluation mode."""
+    path = path or published_detector()
+    state = read_weights(path)
+    net = RetinaFaceDetector("resnet50" if "body.conv1.weight" in state else "mobile0.25")
+    try:
+        net.load_state_dict(state)
+    except RuntimeError as error:
+        raise UserError(f"{path}: these are not the weights of facexlib's RetinaFace face detector.") from error
+    return net.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]

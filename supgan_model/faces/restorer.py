@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from supgan_data.errors import UserError
-from supgan_model.inference.enlarge import best_device, enlarge
+from supgan_model.inference.devices import best_device
+from supgan_model.inference.enlarge import enlarge
 from supgan_model.networks.generator import load_generator
 
 from .alignment import alignment, scaling, translation, warp, zoom_of
-from .detector import FaceDetector
-from .detector_weights import load_detector
+from .detector import FaceDetector, load_detector
 
 # The oval that is blended in, in shares of the aligned crop. It fades out over the outer part of its radius.
 _OVAL_CENTRE, _OVAL_RADII, _FADE = (0.5, 0.54), (0.38, 0.44), 0.3

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from supgan_arch.kernels import winograd
 from supgan_data.errors import UserError
-from supgan_model.networks.generator import Generator
+from supgan_model.networks.generator import LoadedGenerator, fold, tile_margin
 
 from .backends import rewriting
-from .enlarge import Tiler, fold, is_out_of_memory, tile_margin, tile_side
+from .devices import is_out_of_memory
+from .enlarge import Tiler, tile_side
 
 Precision = Literal["auto", "float32", "float16"]
 
@@ -29,7 +30,7 @@ class Engine:
     """`tiler` enlarges (1, C, H, W) float32 tensors from any device. `generator` is left as it is."""
 
     def __init__(
-        self, generator: Generator, device: torch.device, precision: Precision = "auto", tile: int | None = None
+        self, generator: LoadedGenerator, device: torch.device, precision: Precision = "auto", tile: int | None = None
     ) -> None:
         if precision not in ("auto", "float32", "float16"):
             raise UserError(f"precision must be auto, float32 or float16, not {precision}.")

@@ -1,42 +1,19 @@
 """Running a generator on a picture of any size."""
 
-import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from basicsr.archs.rrdbnet_arch import RRDBNet
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from supgan_data.errors import UserError
+from supgan_model.networks.generator import MARGIN, call_padded, fold, size_multiple, tile_margin, tile_multiple
 
+from .devices import arithmetic, is_out_of_memory
 from .tiling import tiles
 
-MARGIN = 96
-"""Input pixels that a tile sees beyond what is kept of it.
-
-On textured photos Real-ESRGAN's weights leave seams of up to 28 levels of 255 with 32 pixels, and of 5 with 80.
-"""
 _SIDES = {"cpu": 512, "mps": 640, "cuda": 1024}
 _SMALLEST_CORE = 16
-
-
-def best_device(name: str | torch.device | None = None) -> torch.device:
-    """The device of that name, or else CUDA, Apple's MPS or the CPU."""
-    if name in (None, "auto"):
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    try:
-        return torch.zeros(1, device=name).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise UserError(f"device {name}: this machine has no such device. Try cpu.") from error
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    signs: tuple[str, ...] = ("out of memory", "allocate memory", "not enough memory", "bad_alloc", "alloc_failed")
-    signs += ("unable to find an engine", "int_max")  # cuDNN with no room to work in; a kernel's size limit
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(s in str(error).lower() for s in signs)
 
 
 @dataclass
@@ -92,42 +69,6 @@ def tile_side(device: torch.device) -> int:
     return _SIDES.get(device.type, _SIDES["mps"])
 
 
-def tile_multiple(net: nn.Module) -> int:
-    """What tile origins are multiples of. The default suits networks that fold their input by 2 or 4."""
-    return math.lcm(getattr(net, "tile_multiple", 4), window_size(net))
-
-
-def tile_margin(net: nn.Module) -> int:
-    return MARGIN * fold(net)
-
-
-def fold(net: nn.Module) -> int:
-    """×2 and ×1 ESRGANs fold squares of this side into channels, and so see further."""
-    if isinstance(net, RRDBNet):
-        return {1: 4, 2: 2}.get(net.scale, 1)
-    return getattr(net, "fold", None) or getattr(net, "shuffle_factor", None) or 1
-
-
-def window_size(net: nn.Module) -> int:
-    """Of the network's window attention, if any. BasicSR's SwinIR states it only in its blocks."""
-    sizes = (getattr(module, "window_size", None) for module in net.modules())
-    return next((size for size in sizes if isinstance(size, int) and size > 0), 1)
-
-
-def call_padded(net: Callable[[Tensor], Tensor], image: Tensor, scale: int, multiple: int) -> Tensor:
-    """`net(image)` for a network that only takes sizes which are multiples of `multiple`."""
-    height, width = image.shape[-2:]
-    right, bottom = -width % multiple, -height % multiple
-    if right or bottom:
-        image = F.pad(image, (0, right, 0, bottom), "reflect" if right < width and bottom < height else "replicate")
-    return net(image)[..., : height * scale, : width * scale]
-
-
-def size_multiple(net: nn.Module) -> int:
-    """What the input's sides must be multiples of: SwinIR's window, or the fold of BasicSR's ×2 and ×1 RRDBNet."""
-    return fold(net) if isinstance(net, RRDBNet) else window_size(net)
-
-
 @torch.no_grad()
 def enlarge(net: nn.Module, image: Tensor, scale: int) -> Tensor:
     """(1, C, H, W) in [0, 1] to float32 (1, C, scale·H, scale·W), unclamped, on the device that `image` is on.
@@ -146,17 +87,8 @@ def enlarge(net: nn.Module, image: Tensor, scale: int) -> Tensor:
     net.eval()
     try:
         # Pictures come in many sizes, and BasicSR has cuDNN time every algorithm for each new one.
-        with torch.autocast(weight.device.type, enabled=False), without_cudnn_benchmark():
+        with torch.autocast(weight.device.type, enabled=False), arithmetic(tf32=torch.backends.cudnn.allow_tf32):
             return tiler.whole(image)
     finally:
         for module, training in modes:
             module.training = training
-
-
-@contextmanager
-def without_cudnn_benchmark() -> Iterator[None]:
-    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.benchmark = before

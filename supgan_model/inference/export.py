@@ -16,8 +16,8 @@ from torch.nn import functional as F
 from supgan_arch.layers.pyramid_attention import PyramidAttention
 from supgan_data.errors import UserError
 from supgan_data.storage.files import atomic_path
-from supgan_model.networks.generator import Generator, load_generator
-from supgan_model.networks.weight_files import FORMAT_VERSION, read_file
+from supgan_model.networks.generator import LoadedGenerator, load_generator
+from supgan_model.networks.weight_files import FORMAT_VERSION, read_weights
 
 # chaiNNer's onnxruntime 1.17 reads opsets up to 20, and file versions up to 9.
 OPSET = 18
@@ -29,16 +29,13 @@ _CHECK_SIZES = ((37, 27), (64, 48), (18, 71), (131, 19))
 
 def export_safetensors(checkpoint: Path, target: Path, half: bool = False) -> None:
     """Write the weights that upscaling uses (the EMA ones, if any) under their own names, and nothing else."""
-    from spandrel import canonicalize_state_dict
-
     arch = load_generator(checkpoint).arch
     state = {}
-    for name, value in canonicalize_state_dict(read_file(checkpoint)).items():
-        if isinstance(value, Tensor):
-            dtype = torch.float16 if half and value.is_floating_point() else value.dtype
-            state[name] = value.to(dtype, memory_format=torch.contiguous_format, copy=True)
-            if half and not state[name].isfinite().all():
-                raise UserError(f"{checkpoint}: {name} does not fit in float16. Export it without --half.")
+    for name, value in read_weights(checkpoint).items():
+        dtype = torch.float16 if half and value.is_floating_point() else value.dtype
+        state[name] = value.to(dtype, memory_format=torch.contiguous_format, copy=True)
+        if half and not state[name].isfinite().all():
+            raise UserError(f"{checkpoint}: {name} does not fit in float16. Export it without --half.")
     metadata = {"arch": json.dumps(arch), "format_version": json.dumps(FORMAT_VERSION)} if arch else None
     with atomic_path(target) as partial:
         partial.write_bytes(save(state, metadata))
@@ -47,7 +44,7 @@ def export_safetensors(checkpoint: Path, target: Path, half: bool = False) -> No
 class _Traceable(nn.Module):
     """The generator with its padding as arithmetic on sizes, which a trace keeps, and its output clamped."""
 
-    def __init__(self, generator: Generator) -> None:
+    def __init__(self, generator: LoadedGenerator) -> None:
         super().__init__()
         self.generator = generator
 
@@ -85,9 +82,10 @@ def export_onnx(checkpoint: Path, target: Path, size: tuple[int, int] | None = N
     return difference
 
 
-def _to_onnx(generator: Generator, image: Tensor, any_size: bool) -> bytes:
+def _to_onnx(generator: LoadedGenerator, image: Tensor, any_size: bool) -> bytes:
     if any_size and any(isinstance(module, PyramidAttention) for module in generator.modules()):
         raise ValueError("the number of its attention windows depends on the picture's size")
+    disabled = logging.root.manager.disable
     logging.disable(logging.ERROR)  # the exporter's notes are about its own workings; the check decides
     try:
         with warnings.catch_warnings(), redirect_stderr(io.StringIO()), torch.no_grad():
@@ -103,7 +101,7 @@ def _to_onnx(generator: Generator, image: Tensor, any_size: bool) -> bytes:
                 verbose=False,
             )
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(disabled)
     assert program is not None
     model = program.model_proto
     model.ir_version = _IR_VERSION
@@ -112,7 +110,7 @@ def _to_onnx(generator: Generator, image: Tensor, any_size: bool) -> bytes:
     return model.SerializeToString()
 
 
-def _largest_difference(model: bytes, generator: Generator, images: list[Tensor]) -> float:
+def _largest_difference(model: bytes, generator: LoadedGenerator, images: list[Tensor]) -> float:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 

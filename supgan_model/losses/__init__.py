@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from supgan_model.metrics.lpips import PerceptualDistance
-from supgan_model.networks.weight_files import load_vgg
-from supgan_model.options import schema
+from supgan_model.networks.vgg import load_vgg
+from supgan_model.options import recipe
 
 
 def pixel_weight(edge_share: Tensor, threshold: float = 0.2, gain: float = 10.0, floor: float = 0.0) -> Tensor:
@@ -59,7 +59,7 @@ def discriminator_losses(criterion: GANLoss, real: Tensor, fake: Tensor, relativ
 
 
 def feature_matching_loss(real: Sequence[Tensor], fake: Sequence[Tensor]) -> Tensor:
-    """PAM-SRGAN _6: the mean L1 distance between the discriminator's layers."""
+    """PAM-SRGAN §6: the mean L1 distance between the discriminator's layers."""
     return torch.stack([F.l1_loss(f.float(), r.detach().float()) for r, f in zip(real, fake, strict=True)]).mean()
 
 
@@ -72,7 +72,7 @@ def gram_matrix(features: Tensor) -> Tensor:
 class PerceptualLoss(nn.Module):
     """β · L_Percep: the distance between VGG's layers, and between their Gram matrices if `style_weight` is set."""
 
-    def __init__(self, options: schema.PerceptualLoss) -> None:
+    def __init__(self, options: recipe.PerceptualLoss) -> None:
         super().__init__()
         self.vgg = load_vgg(options.vgg_type, list(options.layer_weights), options.weights, options.use_input_norm)
         self.layer_weights = list(options.layer_weights.values())
@@ -95,7 +95,7 @@ class PerceptualLoss(nn.Module):
 class LPIPSLoss(nn.Module):
     """A batch's mean LPIPS, times its weight. Features are scaled to unit length, so faint detail counts too."""
 
-    def __init__(self, options: schema.LPIPSLoss) -> None:
+    def __init__(self, options: recipe.LPIPSLoss) -> None:
         super().__init__()
         self.lpips, self.weight = PerceptualDistance(options.weights).requires_grad_(False), options.loss_weight
 

@@ -1,4 +1,4 @@
-"""Picture quality metrics, registered with BasicSR as `supgan_niqe`, `supgan_psnr` and so on.
+"""MetricInput quality metrics, registered with BasicSR as `supgan_niqe`, `supgan_psnr` and so on.
 
 A block is one entry of an option file's `val:metrics`: a `type`, perhaps `better`, and the metric's options, which
 are the keyword-only parameters of its function.

@@ -11,7 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-Picture = np.ndarray | Tensor
+from supgan_data.degradation.filters import to_uint8
+
+MetricInput = np.ndarray | Tensor
 InputOrder = Literal["HWC", "CHW", "HW"]
 
 
@@ -19,19 +21,14 @@ class Unscorable(ValueError):
     """The metric has no value for this picture. The message says why."""
 
 
-def to_bytes(image: Tensor) -> Tensor:
-    """Floats from 0 to 1 as a saved file would hold them."""
-    return image if image.dtype == torch.uint8 else image.float().clamp(0, 1).mul_(255).round_().byte()
-
-
 def unit_range(image: Tensor) -> Tensor:
     return image / 255 if image.dtype == torch.uint8 else image.float()
 
 
-def as_levels(picture: Picture, input_order: InputOrder = "HWC", crop_border: int = 0) -> Tensor:
+def as_levels(picture: MetricInput, input_order: InputOrder = "HWC", crop_border: int = 0) -> Tensor:
     """RGB or grey, (3 or 1, H, W), from 0 to 255."""
     if isinstance(picture, Tensor):
-        image = to_bytes(picture).to("cpu" if picture.is_mps else picture.device)  # Metal has no float64
+        image = to_uint8(picture).to("cpu" if picture.is_mps else picture.device)  # Metal has no float64
     else:
         array = picture[None] if picture.ndim == 2 else picture if input_order == "CHW" else picture.transpose(2, 0, 1)
         image = torch.from_numpy(array[2::-1].copy())
@@ -39,7 +36,7 @@ def as_levels(picture: Picture, input_order: InputOrder = "HWC", crop_border: in
 
 
 def as_pair(
-    picture: Picture, reference: Picture | None, input_order: InputOrder, crop_border: int, least: int
+    picture: MetricInput, reference: MetricInput | None, input_order: InputOrder, crop_border: int, least: int
 ) -> tuple[Tensor, Tensor]:
     """`as_levels` of both, which have one size, of at least `least` pixels a side."""
     if reference is None:

@@ -11,10 +11,11 @@ from torch.nn import functional as F
 from torchvision.models import Inception3
 
 from supgan_data.errors import UserError
-from supgan_model.networks.weight_files import find_weights, read_weights
+from supgan_model.inference.devices import arithmetic
+from supgan_model.networks.download import find_weights
+from supgan_model.networks.weight_files import read_weights
 
-from .common import Picture, Unscorable, as_levels
-from .lpips import arithmetic
+from .common import MetricInput, Unscorable, as_levels
 
 DEFAULT_WEIGHTS = "timm/inception_v3.tv_in1k"
 _STANDARD_CLASSES = 1008  # only the 2015 TensorFlow graph, which published figures use, has this many
@@ -38,7 +39,7 @@ def frechet_distance(real: Tensor, generated: Tensor) -> float:
 def load_inception(weights: str | None, device: torch.device) -> tuple[nn.Module, bool]:
     """Inception v3 up to its 2048 pooled features, and whether these are FID's standard weights."""
     path = find_weights(weights or DEFAULT_WEIGHTS)
-    state = read_weights(path).state
+    state = read_weights(path)
     standard = len(state.get("fc.bias", ())) == _STANDARD_CLASSES
     with torch.random.fork_rng(devices=[]):  # validation must not move a training run's random numbers
         network = Inception3(aux_logits=False, init_weights=False)
@@ -71,7 +72,7 @@ class InceptionFeatures:
         self._waiting: list[Tensor] = []
         self._done = [torch.empty(0, 2048)]
 
-    def add(self, picture: Picture) -> None:
+    def add(self, picture: MetricInput) -> None:
         image = as_levels(picture).expand(3, -1, -1)[None] / 255
         self._waiting.append(F.interpolate(image, (299, 299), mode="bilinear") * 2 - 1)
         if len(self._waiting) == (4 if image.is_cpu else 32):
@@ -90,7 +91,9 @@ class InceptionFeatures:
             self._done.append(load_inception(self.weights, batch.device)[0](batch).cpu())
 
 
-def supgan_fid(pictures: Iterable[Picture], references: Iterable[Picture], *, weights: str | None = None) -> float:
+def supgan_fid(
+    pictures: Iterable[MetricInput], references: Iterable[MetricInput], *, weights: str | None = None
+) -> float:
     """FID between two sets of pictures. Lower is better. `weights` is an Inception v3: a file, or a name on the hub."""
     sides = InceptionFeatures(weights), InceptionFeatures(weights)
     for features, side in zip(sides, (references, pictures), strict=True):

@@ -2,22 +2,20 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import lru_cache
-from importlib.util import find_spec
 from itertools import product
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from torch.linalg import vector_norm
 
-from supgan_data.errors import UserError
 from supgan_data.options import Count, Positive, Size
+from supgan_model.inference.devices import arithmetic
 from supgan_model.inference.enlarge import enlarge
-from supgan_model.networks.weight_files import load_vgg, read_weights
+from supgan_model.networks.vgg import load_vgg
+from supgan_model.networks.weight_files import package_file, read_weights
 
-from .common import InputOrder, Picture, Unscorable, as_pair
+from .common import InputOrder, MetricInput, Unscorable, as_pair
 
 _LAYERS = ("relu1_2", "relu2_2", "relu3_3", "relu4_3", "relu5_3")
 _STRIDE = 16
@@ -29,10 +27,7 @@ class PerceptualDistance(nn.Module):
 
     def __init__(self, weights: str | None) -> None:
         super().__init__()
-        package = find_spec("lpips")
-        if package is None or package.origin is None:
-            raise UserError("LPIPS takes its channel weights from the lpips package. Run: pip install lpips")
-        linear = read_weights(Path(package.origin).with_name("weights") / "v0.1" / "vgg.pth").state
+        linear = read_weights(package_file("lpips", "weights/v0.1/vgg.pth"))
         self.vgg = load_vgg("vgg16", _LAYERS, weights)
         self.gains = nn.ParameterList(linear[f"lin{index}.model.1.weight"].flatten() for index in range(len(_LAYERS)))
 
@@ -70,21 +65,9 @@ def perceptual_distance(weights: str | None, device: torch.device) -> Perceptual
         return PerceptualDistance(weights).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-@contextmanager
-def arithmetic(*, tf32: bool) -> Iterator[None]:
-    """Float32 layers with no cuDNN tuning, which would start again at each new size of picture."""
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-    before = cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32
-    cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = False, tf32, False
-    try:
-        yield
-    finally:
-        cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = before
-
-
 def supgan_lpips(
-    img: Picture,
-    img2: Picture | None = None,
+    img: MetricInput,
+    img2: MetricInput | None = None,
     *,
     crop_border: Count = 0,
     input_order: InputOrder = "HWC",

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from supgan_data.degradation.bicubic import reduce_bicubic
 from supgan_data.options import Count
 
-from .common import InputOrder, Picture, Unscorable, as_levels, bands, blur, gaussian, luma
+from .common import InputOrder, MetricInput, Unscorable, as_levels, bands, blur, gaussian, luma
 
 BLOCK = 96
 _WINDOW = gaussian(7, 7 / 6)
@@ -25,8 +25,8 @@ _RATIO_BOUNDS = (_RATIOS[1:] + _RATIOS[:-1]) / 2
 
 
 def supgan_niqe(
-    img: Picture,
-    img2: Picture | None = None,
+    img: MetricInput,
+    img2: MetricInput | None = None,
     *,
     crop_border: Count = 0,
     input_order: InputOrder = "HWC",

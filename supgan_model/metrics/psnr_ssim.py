@@ -8,14 +8,14 @@ from torch import Tensor
 
 from supgan_data.options import Count
 
-from .common import InputOrder, Picture, as_pair, bands, blur, gaussian, luma
+from .common import InputOrder, MetricInput, as_pair, bands, blur, gaussian, luma
 
 _WINDOW = gaussian(11, 1.5)
 
 
 def supgan_psnr(
-    img: Picture,
-    img2: Picture | None = None,
+    img: MetricInput,
+    img2: MetricInput | None = None,
     *,
     crop_border: Count = 0,
     input_order: InputOrder = "HWC",
@@ -28,8 +28,8 @@ def supgan_psnr(
 
 
 def supgan_ssim(
-    img: Picture,
-    img2: Picture | None = None,
+    img: MetricInput,
+    img2: MetricInput | None = None,
     *,
     crop_border: Count = 0,
     input_order: InputOrder = "HWC",

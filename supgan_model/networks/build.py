@@ -5,7 +5,7 @@ from typing import Any
 
 from basicsr.archs.discriminator_arch import UNetDiscriminatorSN
 from basicsr.archs.rrdbnet_arch import RRDBNet
-from basicsr.utils.registry import ARCH_REGISTRY, Registry
+from basicsr.utils.registry import ARCH_REGISTRY
 from torch import Tensor, nn
 
 from supgan_arch.layers.dense_block import Trunk
@@ -13,15 +13,10 @@ from supgan_arch.layers.esrgan_names import as_rrdbnet
 from supgan_arch.layers.unet_discriminator import UNetDiscriminator
 from supgan_arch.mfeb_arch import MFEBGenerator
 from supgan_data.errors import UserError
+from supgan_model.options.registry import registered
 from supgan_model.options.schema import Paths
 
 from .weight_files import read_weights
-
-
-def registered(registry: Registry, name: str) -> Any:
-    """What `registry.get` finds, without its printing; None if nothing."""
-    known = dict(iter(registry))
-    return known.get(name) or known.get(f"{name}_basicsr")
 
 
 def build_network(block: Mapping[str, Any]) -> nn.Module:
@@ -42,7 +37,7 @@ def build_network(block: Mapping[str, Any]) -> nn.Module:
 def load_start(network: nn.Module, paths: Paths, label: str) -> list[str]:
     """Load `pretrain_network_<label>`. Returns what a load that is not strict left out."""
     path = getattr(paths, f"pretrain_network_{label}")
-    state = read_weights(path, getattr(paths, f"param_key_{label}")).state
+    state = read_weights(path, getattr(paths, f"param_key_{label}"))
     if isinstance(network, MFEBGenerator | RRDBNet) and (esrgan := as_rrdbnet(state)):
         state = network.from_esrgan(esrgan) if isinstance(network, MFEBGenerator) else esrgan
     return load_state(network, state, path, getattr(paths, f"strict_load_{label}"))

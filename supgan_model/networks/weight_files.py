@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +11,10 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from supgan_arch.layers.vgg import VGGFeatures
 from supgan_data.errors import UserError
 
 FORMAT_VERSION = 1
-_STATE_KEYS = ("params_ema", "params", "state_dict", "model_state_dict", "model")
-
-
-@dataclass(frozen=True)
-class Weights:
-    state: dict[str, Tensor]
-    arch: dict[str, Any] | None
-    """The `network_g` block that builds the network, if this project wrote the file."""
+_STATE_KEYS = ("params_ema", "params-ema", "params", "state_dict", "model_state_dict", "model", "net")
 
 
 def read_file(path: str | Path) -> dict[str, Any]:
@@ -47,52 +39,22 @@ def read_file(path: str | Path) -> dict[str, Any]:
     return content
 
 
-def read_weights(path: str | Path, key: str | None = None) -> Weights:
+def weights_in(content: Mapping[str, Any], key: str | None = None) -> dict[str, Tensor]:
     """A network's weights from under `key` if the file has it, else the EMA weights, else the plain ones."""
-    content = read_file(path)
+    from spandrel import canonicalize_state_dict  # it unwraps a lone key, and drops the prefixes of wrappers
+
     state = next(
         (content[name] for name in (key, *_STATE_KEYS) if name and isinstance(content.get(name), Mapping)), content
     )
-    tensors = {name.removeprefix("module."): value for name, value in state.items() if isinstance(value, Tensor)}
-    if not tensors:
+    return {name: value for name, value in canonicalize_state_dict(dict(state)).items() if isinstance(value, Tensor)}
+
+
+def read_weights(path: str | Path, key: str | None = None) -> dict[str, Tensor]:
+    if not (state := weights_in(read_file(path), key)):
         raise UserError(f"{path}: holds no network weights.")
-    arch = content.get("arch") if "format_version" in content else None
-    return Weights(tensors, arch)
+    return state
 
 
-def find_weights(source: str) -> Path:
-    """`source` is a file, or the name of a hub model, which is downloaded once and then read from the cache."""
-    path = Path(source).expanduser()
-    if path.is_file():
-        return path
-    if path.suffix.lower() in (".pth", ".pt", ".bin", ".safetensors") or source.count("/") != 1:
-        raise UserError(f"{source}: no such file.")
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    try:
-        cached = try_to_load_from_cache(source, "model.safetensors")
-        return Path(cached if isinstance(cached, str) else hf_hub_download(source, "model.safetensors"))
-    except Exception as error:  # the hub's client raises its HTTP library's errors too
-        raise UserError(
-            f"cannot download {source} ({type(error).__name__}). "
-            f"Fetch https://huggingface.co/{source}/resolve/main/model.safetensors and name that file instead."
-        ) from error
-
-
-def vgg_source(vgg_type: str, weights: str | None) -> str:
-    """Where a VGG's weights come from: by default torchvision's ImageNet weights, as timm publishes them."""
-    return weights or f"timm/{vgg_type}.tv_in1k"
-
-
-def load_vgg(
-    vgg_type: str, layers: Sequence[str], weights: str | None = None, use_input_norm: bool = True
-) -> VGGFeatures:
-    """A frozen, trained VGG. `weights` is a hub name, or a file with torchvision's keys."""
-    path = find_weights(vgg_source(vgg_type, weights))
-    network = VGGFeatures(vgg_type, layers, use_input_norm)
-    state = read_weights(path).state
-    if any(key not in state or state[key].shape != value.shape for key, value in network.state_dict().items()):
-        raise UserError(f"{path}: these are not {vgg_type} weights.")
-    network.load_state_dict(state, strict=False)
-    return network.eval()
+def package_file(package: str, name: str) -> Path:
+    """A file that an installed package carries, without the seconds that importing it takes."""
+    return Path(str(distribution(package).locate_file(f"{package}/{name}")))

@@ -4,19 +4,26 @@ import inspect
 import types
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
-from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from basicsr.utils.registry import Registry
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from supgan_data.options import Block, Number
-from supgan_model.networks.build import registered
+
+from .registry import registered
 
 Problems = list[tuple[str, str]]
-"""(key, message). A message that begins with `unknown key` names the key itself."""
+"""(key, message)."""
 SchemaT = TypeVar("SchemaT", bound=Block)
 # For required keys that have been reported, so that the rest can still be checked.
 _STAND_INS = {"name": "unnamed", "datasets": {}, "total_iter": 1, "layer_weights": {"conv1_1": 1}}
+
+
+class UnknownKey(NamedTuple):
+    key: str
+    hint: str
+    """Nothing, or a full stop and a sentence."""
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
@@ -39,12 +46,12 @@ def _all_keys(schema: type[Block], prefix: str = "") -> list[str]:
     return keys
 
 
-def _unknown(schema: type[Block], prefix: str, path: list[str]) -> str:
+def _unknown(schema: type[Block], prefix: str, path: list[str]) -> UnknownKey:
     known = [key.split(":") for key in _all_keys(schema)]
     hint = suggestion(path[-1], (key[-1] for key in known if key[:-1] == path[:-1]))
     if elsewhere := [key for key in known if key[-1] == path[-1]]:
         hint = f". Did you mean {prefix}{':'.join(elsewhere[0])}?"
-    return f"unknown key {prefix}{':'.join(path)}{hint}"
+    return UnknownKey(prefix + ":".join(path), hint)
 
 
 def _reason(error: Any) -> str:
@@ -73,7 +80,7 @@ def check_block(schema: type[SchemaT], values: dict[str, Any], prefix: str, prob
         if (key := prefix + ":".join(path)) not in seen:
             seen.add(key)
             unknown = error["type"] == "extra_forbidden"
-            problems.append((key, _unknown(schema, prefix, path) if unknown else _reason(error)))
+            problems.append(_unknown(schema, prefix, path) if unknown else (key, _reason(error)))
             changed |= path[-1] in block
             block.pop(path[-1], None)
             if error["type"] == "missing" and path[-1] in _STAND_INS:
@@ -95,7 +102,7 @@ def check_arguments(
         if value is None:
             continue
         if key not in named:
-            problems.append((prefix + key, f"unknown key {prefix}{key}{suggestion(key, named)}"))
+            problems.append(UnknownKey(prefix + key, suggestion(key, named)))
             continue
         annotation = hints.get(key) or by_default.get(type(named[key].default), Any)
         if annotation is Any and named[key].default is inspect.Parameter.empty and str(value).isdecimal():

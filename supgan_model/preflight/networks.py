@@ -9,6 +9,8 @@ from basicsr.utils.registry import ARCH_REGISTRY
 
 from supgan_data.errors import UserError
 from supgan_model.networks.build import build_network, load_start
+from supgan_model.networks.download import published_detector
+from supgan_model.options.detector import DetectorOptions
 from supgan_model.options.problems import Problems, check_arguments, look_up
 from supgan_model.options.schema import RunOptions
 
@@ -49,8 +51,8 @@ def check_networks(options: RunOptions, training: bool, resuming: bool, problems
         try:
             if network is not None and path and os.path.isfile(path):
                 load_start(network, options.path, label)
-            elif training and not resuming and not path and label == "g":
-                options.fetch_default_start()
+            elif isinstance(options, DetectorOptions) and not resuming and not path:
+                published_detector("this key")
         except UserError as error:
             problems.append((path_key, f"{error} Set it to ~ to start without it" if path and training else str(error)))
 

@@ -11,7 +11,7 @@ from supgan_data.face_dataset import FaceOptions
 from supgan_data.folder_dataset import ImageFolderOptions
 from supgan_data.four_patch_dataset import FourPatchOptions
 from supgan_data.options import Block
-from supgan_model.detector_model import DetectorOptions
+from supgan_model.options.detector import DetectorOptions
 from supgan_model.options.problems import nested_block
 from supgan_model.options.schema import BHFTMOptions
 

@@ -9,11 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from supgan_data.errors import UserError
-from supgan_data.folder_dataset import ImageFolderDataset, fit_reference, list_pictures, read_picture
+from supgan_data.folder_dataset import ImageFolderDataset, fit_reference
+from supgan_data.listing.folders import require_pictures
 from supgan_data.listing.pairing import pair_files, pair_names, unique_names
+from supgan_data.pictures.rgb import read_rgb_tensor
+from supgan_data.storage.threads import read_ahead
 from supgan_model import metrics
 
-from .from_network import next_input, progress, read_ahead
+from .from_network import next_input, progress
 from .records import ImageScores, SetScores
 from .scorer import Blocks, Scorer
 
@@ -24,7 +27,7 @@ def score_folder(
     folder: Path, references: Path | None, *, blocks: Blocks, device: torch.device, scale: int, name: str
 ) -> SetScores:
     """Score each picture against the reference of its name. FID needs no pairs, and compares the whole folders."""
-    files, reference_files = list_pictures(folder), list_pictures(references) if references else []
+    files, reference_files = require_pictures(folder), require_pictures(references) if references else []
     pairs = pair_files(files, reference_files)
     paired = [key for key, block in blocks.items() if metrics.needs_reference(block) and metrics.kind(block) != "fid"]
     if paired and not pairs:
@@ -35,11 +38,11 @@ def score_folder(
 
     def read(file: str) -> tuple[Tensor, Tensor | str]:
         """The picture, and its reference or why there is none."""
-        picture = read_picture(folder / file)
+        picture = read_rgb_tensor(folder / file)
         if references is None or file not in pairs:
             return picture, "has no reference of that name"
         try:
-            return picture, fit_reference(read_picture(references / pairs[file]), picture.shape[1:], scale)
+            return picture, fit_reference(read_rgb_tensor(references / pairs[file]), picture.shape[1:], scale)
         except UserError as error:
             return picture, f"has an unreadable reference ({error})"
 
@@ -63,7 +66,7 @@ def score_folder(
     images = list(progress(records(), name, len(files)))
     if references and scorer.wants("fid"):
         others = sorted(set(reference_files) - set(pairs.values()))
-        for file, reading in read_ahead(lambda file: read_picture(references / file), others, _READERS):
+        for file, reading in read_ahead(lambda file: read_rgb_tensor(references / file), others, _READERS):
             try:
                 scorer.collect(None, reading.result().to(device))
             except UserError as error:

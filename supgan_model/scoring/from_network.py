@@ -4,12 +4,12 @@ import logging
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import closing
-from itertools import islice, takewhile
+from itertools import takewhile
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from basicsr.utils.dist_util import get_dist_info
@@ -17,23 +17,21 @@ from torch import Tensor, nn
 from torch import distributed as dist
 from tqdm import tqdm
 
+from supgan_data.degradation.filters import to_uint8
 from supgan_data.errors import UserError
 from supgan_data.folder_dataset import fit_reference
 from supgan_data.listing.pairing import unique_names
 from supgan_data.pictures.rgb import write_rgb
+from supgan_data.storage.threads import Item, read_ahead
 from supgan_model.inference.enlarge import enlarge
-from supgan_model.metrics.common import to_bytes, unit_range
+from supgan_model.metrics.common import unit_range
 
 from .records import ImageScores, SetScores
 from .scorer import Blocks, Scorer
 
-__all__ = ["SetScores", "next_input", "progress", "read_ahead", "score_dataset"]
-
 _LOGGED_OMISSIONS = 20
 _FILE_KEYS = {"input": "lq_path", "reference": "gt_path"}
 _WRITERS = min(os.cpu_count() or 1, 8)
-Key = TypeVar("Key")
-Item = TypeVar("Item")
 
 
 def score_dataset(
@@ -116,14 +114,14 @@ def _score_share(
                 record.error = f"{item['lq_path']}: the network's output is not finite."
                 yield record
                 continue
-            output = to_bytes(result.to(device))
+            output = to_uint8(result.to(device))
             del result
             if image_path:
                 record.files["output"] = str(path := image_path(record.name))
                 writes.append(writers.submit(write_rgb, path, output.permute(1, 2, 0).contiguous().cpu().numpy()))
             reference = None
             if "gt" in item:
-                reference = fit_reference(to_bytes(item["gt"].to(device)), output.shape[1:], scale)
+                reference = fit_reference(to_uint8(item["gt"].to(device)), output.shape[1:], scale)
                 scorer.collect(output, reference)
             scorer.score(record, output, reference)
             scorer.score_path(record, net, scale, lq, following)
@@ -167,14 +165,3 @@ def _timed(net: nn.Module, lq: Tensor, scale: int) -> tuple[Tensor, float]:
 def progress(items: Iterable[Item], name: str, total: int) -> Iterable[Item]:
     """`items`, with a bar on a terminal."""
     return tqdm(items, name, total, unit="picture", leave=False, delay=2, disable=None)
-
-
-def read_ahead(read: Callable[[Key], Item], keys: Iterable[Key], threads: int) -> Iterator[tuple[Key, Future[Item]]]:
-    """Each key with its `read(key)`, in order, a few of which are under way while the caller works."""
-    with ThreadPoolExecutor(threads) as pool:
-        started = ((key, pool.submit(read, key)) for key in keys)
-        pending = deque(islice(started, threads))
-        for job in started:
-            pending.append(job)
-            yield pending.popleft()
-        yield from pending

@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import quote
 
 from supgan_data.errors import UserError
-from supgan_data.storage.files import atomic_path
+from supgan_data.storage.files import write_text
 
 FORMAT_VERSION = 1
 FOLDER = "scores"
@@ -150,8 +150,3 @@ def csv_text(rows: Iterable[Sequence[Any]]) -> str:
         for row in rows
     )
     return text.getvalue()
-
-
-def write_text(path: Path, text: str) -> None:
-    with atomic_path(path) as partial:
-        partial.write_bytes(text.encode(errors="backslashreplace"))

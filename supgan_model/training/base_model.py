@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
 from functools import partial
-from typing import Any, ClassVar, NoReturn
+from typing import Any, Generic, NoReturn, TypeVar
 
 import torch
 from basicsr.models.base_model import BaseModel
@@ -19,14 +19,15 @@ from supgan_data.errors import UserError
 from supgan_model import ranks
 from supgan_model.losses import Losses
 from supgan_model.networks.build import build_network, load_start, load_state
-from supgan_model.options.schema import Paths, RunOptions, Training
+from supgan_model.options.schema import Paths, RunOptions
 
 from .checkpoints import Checkpoints, load_checkpoint, on_cpu, option_changes, write_file
-from .compiling import compile_network, keep_freed_memory, uses_bfloat16, uses_compiler
+from .compiling import compile_network, uses_bfloat16, uses_compiler
 from .gradients import Batch, Gradients
 from .schedule import ema_decay, learning_rate
 from .stats import Stats
 
+OptionsT = TypeVar("OptionsT", bound=RunOptions)
 STEPS_BETWEEN_CHECKS = 10
 """On a GPU, where each check waits for the device."""
 
@@ -35,10 +36,10 @@ class Stopped(Exception):
     """The run was asked to stop, and has saved."""
 
 
-class ResumableModel(BaseModel):
+class ResumableModel(BaseModel, Generic[OptionsT]):
     """A subclass builds its networks with `add_network`, calls `prepare_training`, and sets `batch` in `feed_data`."""
 
-    Options: ClassVar[type[RunOptions]] = RunOptions
+    Options: type[OptionsT]
 
     def __init__(self, opt: dict[str, Any]) -> None:
         super().__init__(opt)
@@ -46,7 +47,8 @@ class ResumableModel(BaseModel):
         # BasicSR adds its own keys to the options. The launcher has already refused any other unknown ones.
         values = {key: value for key, value in opt.items() if key in self.Options.model_fields}
         values["path"] = {key: value for key, value in opt["path"].items() if key in Paths.model_fields}
-        self.options: Any = self.Options.model_validate(values)
+        self.options = self.Options.model_validate(values)
+        self.seed = self.options.manual_seed or 0
         self.networks: dict[str, nn.Module] = {}
         self.ema: nn.Module | None = None
         self.batch: Batch = {}
@@ -57,7 +59,8 @@ class ResumableModel(BaseModel):
     def add_network(self, label: str, network: nn.Module | None = None) -> nn.Module:
         """Build `network_<label>` unless it is given, load its starting weights, and move it to the device."""
         network = build_network(getattr(self.options, f"network_{label}")) if network is None else network
-        if path := getattr(self.options.path, f"pretrain_network_{label}") if not self.opt.get("start_iter") else None:
+        path = getattr(self.options.path, f"pretrain_network_{label}")
+        if path and not self.opt.get("start_iter"):
             self.log.info(f"network_{label} starts from {path}.")
             for misfit in load_start(network, self.options.path, label):
                 self.log.warning(f"{path}: {misfit}.")
@@ -68,24 +71,22 @@ class ResumableModel(BaseModel):
 
     def prepare_training(self, objective: Callable[[Batch], tuple[Losses, Losses]], *frozen: nn.Module) -> None:
         """`objective` gives a loss for each network's label, and values to log. It also runs `frozen` networks."""
-        self.training: Training = self.options.train
-        if self.training.ema_decay:
+        assert self.options.train is not None
+        self.recipe = self.options.train
+        if self.recipe.ema_decay:
             self.ema = copy.deepcopy(self.networks["g"]).eval().requires_grad_(False)
             self._averaged, self._current = (list(n.state_dict().values()) for n in (self.ema, self.networks["g"]))
-        if self.device.type == "cpu":
-            keep_freed_memory()
-        bfloat16 = uses_bfloat16(self.training, self.device)
-        compiled = uses_compiler(self.training, self.device, self.training.total_iter - self.opt.get("start_iter", 0))
-        for network in (*self.networks.values(), *frozen) if compiled else ():
-            compile_network(network, bfloat16)
+        bfloat16 = uses_bfloat16(self.recipe, self.device)
+        compiled = uses_compiler(self.recipe, self.device, self.recipe.total_iter - self.opt.get("start_iter", 0))
+        if compiled:
+            for network in (*self.networks.values(), *frozen):
+                compile_network(network, bfloat16)
         self.log.info(
             f"Training on {self.device}, in {'bfloat16' if bfloat16 else 'float32'}{', compiled' * compiled}."
         )
-        self.gradients = Gradients(
-            objective, self.networks, self.training.accumulate, bfloat16, self.training.cuda_graph
-        )
+        self.gradients = Gradients(objective, self.networks, self.recipe.accumulate, bfloat16, self.recipe.cuda_graph)
         for label, parameters in self.gradients.parameters.items():
-            settings = getattr(self.training, f"optim_{label}").model_dump()
+            settings = getattr(self.recipe, f"optim_{label}").model_dump()
             self.optimizers.append(getattr(torch.optim, settings.pop("type"))(parameters, fused=True, **settings))
 
         run = self.opt["path"]["experiments_root"]
@@ -104,8 +105,8 @@ class ResumableModel(BaseModel):
         if (due or (self.stop_requested and ranks.world_size() == 1)) and self._check():
             self._stop()
         for label, optimiser in zip(self.networks, self.optimizers, strict=True):
-            base = getattr(self.training, f"optim_{label}").lr
-            rate = learning_rate(base, self.training.scheduler, self.training.warmup_iter, current_iter)
+            base = getattr(self.recipe, f"optim_{label}").lr
+            rate = learning_rate(base, self.recipe.scheduler, self.recipe.warmup_iter, current_iter)
             optimiser.param_groups[0]["lr"] = rate
 
     def _stop(self) -> NoReturn:
@@ -120,7 +121,7 @@ class ResumableModel(BaseModel):
 
     def optimize_parameters(self, current_iter: int) -> None:
         self.step = current_iter
-        seed = derive_seed(NETWORKS, self.options.manual_seed, ranks.rank(), current_iter)  # for dropout and the like
+        seed = derive_seed(NETWORKS, self.seed, ranks.rank(), current_iter)  # for dropout and the like
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
@@ -140,7 +141,7 @@ class ResumableModel(BaseModel):
     def _update_ema(self) -> None:
         """Buffers are averaged too: BatchNorm's statistics have to match the averaged weights."""
         pairs = [pair for pair in zip(self._averaged, self._current, strict=True) if pair[0].is_floating_point()]
-        weight = 1 - ema_decay(self.training.ema_decay, self.step)
+        weight = 1 - ema_decay(self.recipe.ema_decay, self.step)
         torch._foreach_lerp_([average for average, _ in pairs], [current for _, current in pairs], weight)
 
     def get_current_log(self) -> dict[str, float]:
@@ -197,8 +198,9 @@ class ResumableModel(BaseModel):
         except CancelledError:  # a scheduler will not wait for it; a resume validates this step again
             self._stop()
         ranks.on_first(partial(self.stats.append, {"iter": self.step, "dataset": name} | means))
-        for metric, value in means.items() if tb_logger else ():
-            tb_logger.add_scalar(f"metrics/{name}/{metric}", value, self.step)
+        if tb_logger:
+            for metric, value in means.items():
+                tb_logger.add_scalar(f"metrics/{name}/{metric}", value, self.step)
         metric, lower_is_better = self.deciding_metric()
         if name == next(iter(self._validated)) and metric in means:
             content, title = self._network_files()["g"], f"{metric} on {name}"

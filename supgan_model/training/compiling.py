@@ -1,8 +1,6 @@
 """When to use bfloat16 and the compiler, and what to compile."""
 
-import ctypes
 import os
-import platform
 import shutil
 from importlib.util import find_spec
 
@@ -11,7 +9,7 @@ from torch import nn
 
 from supgan_arch.layers.dense_block import Trunk
 from supgan_arch.layers.unet_discriminator import UNetDiscriminator
-from supgan_model.options.schema import Training
+from supgan_model.options.recipe import Training
 
 STEPS_WORTH_COMPILING = 5000
 
@@ -24,15 +22,6 @@ def uses_bfloat16(training: Training, device: torch.device) -> bool:
     if training.precision != "auto":
         return training.precision == "bf16"
     return _modern_gpu(device) or (device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
-
-
-def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system, so each step on a CPU would fault its activations in anew."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, 2**31 - 1)
 
 
 def can_compile(device: torch.device) -> bool:

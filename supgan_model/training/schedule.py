@@ -2,7 +2,7 @@
 
 import math
 
-from supgan_model.options.schema import Schedule
+from supgan_model.options.recipe import Schedule
 
 
 def learning_rate(base: float, schedule: Schedule, warmup_iter: int, step: int) -> float:

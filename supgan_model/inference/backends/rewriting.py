@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from supgan_arch.kernels.constants import SLOPE
 from supgan_arch.mfeb_arch import ESRGANHead, MFEBGenerator
-from supgan_model.inference.enlarge import MARGIN, Tiler, tile_margin
-from supgan_model.networks.generator import Generator
+from supgan_model.inference.enlarge import Tiler
+from supgan_model.networks.generator import MARGIN, LoadedGenerator, tile_margin
 
 _HEAD_SIDE = 48  # an ESRGAN's upsampler holds 4 kB for each input pixel in every layer
 _HEAD_REACH = 2
@@ -45,7 +45,7 @@ def margin_for(net: Any) -> int:
     return tile_margin(net)
 
 
-def rewrite(generator: Generator, kernels: ModuleType | None, *, on_cpu: bool) -> nn.Module:
+def rewrite(generator: LoadedGenerator, kernels: ModuleType | None, *, on_cpu: bool) -> nn.Module:
     """What to call in place of a known `generator`, which is changed."""
     net: Any = generator.net
     kind = _kind(net)

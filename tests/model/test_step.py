@@ -8,6 +8,7 @@ from basicsr.losses.basic_loss import PerceptualLoss as StockPerceptualLoss
 from basicsr.losses.gan_loss import GANLoss
 from basicsr.models import lr_scheduler
 from basicsr.utils import USMSharp
+from support.steps import LAYERS, distance, grads, setup
 from torch.nn import functional as F
 from torchvision.models import vgg
 
@@ -15,39 +16,10 @@ from supgan_data.batching.pair_maker import PairMaker
 from supgan_data.degradation.options import DegradationOptions
 from supgan_model.losses import PerceptualLoss, discriminator_losses, grid_loss, pixel_weight
 from supgan_model.networks.build import build_network
-from supgan_model.objective import Objective, sample_weights
-from supgan_model.options import schema
+from supgan_model.objective import sample_weights
+from supgan_model.options import recipe as blocks
 from supgan_model.training.gradients import Gradients
 from supgan_model.training.schedule import learning_rate
-
-LAYERS = {"conv1_2": 0.1, "conv2_2": 0.1, "conv3_3": 1.0}
-
-
-def setup(device="cpu", **train):
-    torch.manual_seed(0)
-    train = {"total_iter": 1, "pixel_opt": {}, "bhftm_opt": {}} | train
-    options = schema.BHFTMOptions(name="t", model_type="BHFTMModel", datasets={}, l1_gt_usm=True, train=train)
-    networks = {"g": build_network({"type": "MFEBGenerator", "num_feat": 8, "num_block": 1, "num_grow_ch": 4})}
-    if options.train.gan_opt:
-        networks["d"] = build_network({"type": "UNetDiscriminatorSN", "num_in_ch": 3, "num_feat": 4})
-        for _ in range(20):
-            networks["d"](torch.rand(1, 3, 8, 8))
-        networks["d"].eval()  # freezes the spectral norm's vectors
-    objective = Objective(options, networks["g"], networks.get("d")).to(device, memory_format=torch.channels_last)
-    pairs = {
-        "lq": torch.randint(256, (3, 3, 8, 8), dtype=torch.uint8),
-        "gt": torch.randint(256, (3, 3, 32, 32), dtype=torch.uint8),
-        "edge_share": torch.tensor([0.05, 0.3, 0.15]),
-    }
-    return objective, networks, {key: value.to(device) for key, value in pairs.items()}
-
-
-def grads(network):
-    return torch.cat([parameter.grad.flatten() for parameter in network.parameters()])
-
-
-def distance(ours, expected):
-    return float((ours - expected).norm() / expected.norm())
 
 
 def stock_perceptual_loss(path, monkeypatch, **options):
@@ -71,7 +43,7 @@ def test_alpha_is_equation_3():
     ],
 )
 def test_alpha_of_a_recipe(recipe, expected):
-    training = schema.GANTraining(total_iter=1, pixel_opt={}, **recipe)
+    training = blocks.GANTraining(total_iter=1, pixel_opt={}, **recipe)
     assert sample_weights(training, torch.tensor([0.1, 0.5])).tolist() == pytest.approx(expected)
 
 
@@ -141,7 +113,7 @@ def test_grid_loss_sees_a_grid_and_no_other_error():
 def test_perceptual_loss_equals_basicsrs(random_vgg, monkeypatch):
     output, target = torch.rand(2, 2, 3, 16, 16)
     layers = {key.replace("3_3", "3_4"): weight for key, weight in LAYERS.items()}  # VGG19's name for that stage's last
-    options = schema.PerceptualLoss(layer_weights=layers, vgg_type="vgg16", weights=str(random_vgg), style_weight=5)
+    options = blocks.PerceptualLoss(layer_weights=layers, vgg_type="vgg16", weights=str(random_vgg), style_weight=5)
     expected = sum(stock_perceptual_loss(random_vgg, monkeypatch, style_weight=5)(output, target))
     torch.testing.assert_close(PerceptualLoss(options)(output, target), expected)
 
@@ -196,7 +168,7 @@ def test_networks_compile_without_graph_breaks(monkeypatch):
 @pytest.mark.filterwarnings("ignore:Detected call of")
 def test_learning_rates_equal_basicsrs(stock_class, settings):
     optimiser = torch.optim.SGD([torch.zeros(1)], 2.0)
-    stock, ours = stock_class(optimiser, **settings), schema.Schedule(type=stock_class.__name__, **settings)
+    stock, ours = stock_class(optimiser, **settings), blocks.Schedule(type=stock_class.__name__, **settings)
     for step in range(1, 16):
         assert learning_rate(2.0, ours, -1, step) == pytest.approx(optimiser.param_groups[0]["lr"])
         stock.step()

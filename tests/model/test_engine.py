@@ -6,7 +6,7 @@ import torch
 from basicsr.archs.swinir_arch import SwinIR
 from hypothesis import given
 from hypothesis import strategies as st
-from networks import BUILDERS, random_network, saved
+from support.networks import BUILDERS, random_network, saved
 from torch import nn
 from torch.nn import functional as F
 
@@ -16,8 +16,9 @@ from supgan_arch.pam_srgan_arch import PAMSRGANGenerator
 from supgan_data.errors import UserError
 from supgan_model.inference import enlarge as inference
 from supgan_model.inference.backends import rewriting
+from supgan_model.inference.devices import best_device
 from supgan_model.inference.engine import Engine
-from supgan_model.inference.enlarge import Tiler, best_device, enlarge
+from supgan_model.inference.enlarge import Tiler, enlarge
 from supgan_model.inference.tiling import spans
 from supgan_model.networks.generator import load_generator
 

@@ -10,17 +10,14 @@ import torch
 import yaml
 from basicsr.archs import build_network
 from basicsr.models.base_model import BaseModel
-from runs import OPTIONS, SAMPLES, TINY, free_port, same, torchrun, write_photos
+from support.networks import SWINIR
+from support.runs import OPTIONS, SAMPLES, TINY, free_port, same, torchrun, write_photos
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from supgan import Upscaler
 from supgan_data.pictures.rgb import read_rgb
 from supgan_model.options.files import read_options
 
-SWINIR = (
-    "{type: SwinIR, img_size: 8, window_size: 4, embed_dim: 8, depths: [2], num_heads: [2], "
-    "upsampler: pixelshuffledirect}"
-)
 STOCK = """\
 name: stock
 model_type: SRModel

@@ -3,8 +3,8 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from networks import random_network, saved
 from safetensors.torch import load_file
+from support.networks import random_network, saved
 
 from supgan.cli import main
 from supgan_arch.pam_srgan_arch import PAMSRGANGenerator

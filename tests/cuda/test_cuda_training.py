@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from runs import SAMPLES, free_port, torchrun
-from test_step import LAYERS, distance, grads, setup
-from test_training import SWINIR
+from support.networks import SWINIR
+from support.runs import SAMPLES, free_port, torchrun
+from support.steps import LAYERS, distance, grads, setup
 
 from supgan_arch.layers.dense_block import Trunk
 from supgan_data.batching.pair_maker import PairMaker

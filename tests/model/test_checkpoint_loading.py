@@ -5,10 +5,10 @@ import pytest
 import spandrel
 import torch
 from basicsr.archs.rrdbnet_arch import RRDBNet
-from networks import random_network, saved
 from safetensors.torch import save_file
 from spandrel.architectures.SPAN import SPAN
 from spandrel.architectures.SwinIR import SwinIR
+from support.networks import random_network, saved
 
 from supgan import Upscaler
 from supgan_arch.mfeb_arch import MFEBGenerator

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 import torch
-from networks import BUILDERS, random_network, saved
 from PIL import Image
+from support.networks import BUILDERS, random_network, saved
 
 from supgan import Upscaler
 from supgan.cli import main

@@ -11,6 +11,7 @@ import pytest
 import torch
 from basicsr.losses import build_loss
 from scipy.special import pseudo_huber
+from support.runs import OPTIONS
 from torchvision.ops import sigmoid_focal_loss
 
 from supgan.basicsr_cli import main
@@ -22,9 +23,8 @@ from supgan_data.face_box_dataset import FaceBoxDataset
 from supgan_data.face_dataset import FaceDataset
 from supgan_data.pictures.rgb import write_rgb
 from supgan_model.detector_model import count_matches
-from supgan_model.faces.detector_weights import load_detector
+from supgan_model.faces.detector import load_detector
 
-OPTIONS = Path(__file__).parents[1] / "options"
 COMMON = ["num_gpu=0", "train:precision=fp32", "logger:use_tb_logger=false", "logger:print_freq=1"]
 COMMON += ["datasets:train:batch_size_per_gpu=2", "datasets:train:num_worker_per_gpu=0", "train:total_iter=2"]
 FACES = [*COMMON, "datasets:train:gt_size=32", "datasets:val:gt_size=32", "val:metrics:lpips=~"]

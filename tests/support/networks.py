@@ -47,3 +47,9 @@ def nearest_network(scale=4):
     for parameter in net.body[-1].parameters():
         nn.init.zeros_(parameter)
     return net
+
+
+SWINIR = (
+    "{type: SwinIR, img_size: 8, window_size: 4, embed_dim: 8, depths: [2], num_heads: [2], "
+    "upsampler: pixelshuffledirect}"
+)

@@ -2,7 +2,7 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from runs import CHECKOUT, OPTIONS, TINY
+from support.runs import CHECKOUT, OPTIONS, TINY
 
 from supgan_data.errors import UserError
 from supgan_model.options.files import read_options
@@ -72,7 +72,7 @@ def test_a_detector_that_cannot_be_downloaded_is_listed_before_the_run_starts(ru
     def offline(url, timeout):
         raise OSError("offline")
 
-    monkeypatch.setattr("supgan_model.faces.detector_weights.urlopen", offline)
+    monkeypatch.setattr("supgan_model.networks.download.urlopen", offline)
     monkeypatch.setenv("TORCH_HOME", str(run.root))
     assert run(file=OPTIONS / "finetune_face_detector.yml") == 1
     message = capsys.readouterr().err

@@ -7,8 +7,8 @@ from basicsr.utils import DiffJPEG, USMSharp
 from basicsr.utils.img_process_util import filter2D
 from hypothesis import given
 from hypothesis import strategies as st
-from runs import SAMPLES
 from scipy import stats
+from support.runs import SAMPLES
 from torch.nn import functional as F
 
 from supgan_data import resizing
@@ -159,7 +159,7 @@ def test_each_quadrant_has_its_own_mode_on_the_grid_of_the_whole(height, width, 
 def test_inputs_do_not_drift_against_the_ground_truth(chain, monkeypatch):
     """A ramp's value is its position. `scale_factor=` would move it by 1 px on average, and 4.5 px at worst."""
     monkeypatch.setattr("supgan_data.degradation.draws.jpeg", lambda image, quality: image)
-    for name in ("realesrgan.gaussian_noise", "bsrgan.gaussian_noise", "realesrgan.poisson_noise", "to_levels"):
+    for name in ("realesrgan.gaussian_noise", "bsrgan.gaussian_noise", "realesrgan.poisson_noise", "to_uint8"):
         monkeypatch.setattr(f"supgan_data.degradation.{name}", lambda image, *rest: image)
     ramp = torch.linspace(0, 255, 400).expand(1, 3, 400, 400)
     options, centres = DegradationOptions(degradation=chain, gt_usm=False), torch.arange(100) * 4 + 1.5
@@ -170,11 +170,11 @@ def test_inputs_do_not_drift_against_the_ground_truth(chain, monkeypatch):
 
 
 def test_mild_prob_leaves_some_batches_clean(photos):
-    gt = filters.to_levels(photos[..., :64, :88])
+    gt = filters.to_uint8(photos[..., :64, :88])
 
     def clean_share(**options):
         options, clean = DegradationOptions(gt_usm=False, **options), 0
-        reductions = [filters.to_levels(F.interpolate(gt / 255, (16, 22), mode=mode)) for mode in resizing.MODES]
+        reductions = [filters.to_uint8(F.interpolate(gt / 255, (16, 22), mode=mode)) for mode in resizing.MODES]
         for seed in range(300):
             lq = degrade(gt, kernels(2, seed, final_sinc_prob=1), options, Draws(seed, 2, CPU, four_patch=False))
             clean += any((lq.int() - reduced).abs().max() <= 1 for reduced in reductions)
@@ -195,7 +195,7 @@ def test_chains_give_the_right_size_and_repeat(chain, scale, side, seed):
 
 @pytest.mark.parametrize("chain", ["realesrgan", "bsrgan"])
 def test_four_patch_switch_changes_no_other_draw(chain, photos):
-    gt, changed = filters.to_levels(photos[..., :64, :64]), 0
+    gt, changed = filters.to_uint8(photos[..., :64, :64]), 0
     for seed in range(30):
         plain, patched = (Draws(seed, 2, CPU, four_patch) for four_patch in (False, True))
         inputs = [degrade(gt, kernels(2), DegradationOptions(degradation=chain), draws) for draws in (plain, patched)]

@@ -9,8 +9,8 @@ from contextlib import suppress
 
 import pytest
 import torch
-from runs import same, torchrun
-from test_training import SWINIR
+from support.networks import SWINIR
+from support.runs import same, torchrun
 
 from supgan_data.folder_dataset import ImageFolderDataset
 from supgan_model.bhftm_model import BHFTMModel

@@ -14,10 +14,9 @@ from supgan_data.errors import UserError
 from supgan_data.listing.celeba_lists import read_boxes
 from supgan_data.pictures.resize import resize
 from supgan_data.pictures.rgb import read_rgb, write_rgb
-from supgan_model.faces import detector_weights
 from supgan_model.faces.alignment import TEMPLATE, alignment, scaling, warp
-from supgan_model.faces.detector import Face, FaceDetector
-from supgan_model.faces.detector_weights import load_detector
+from supgan_model.faces.detector import Face, FaceDetector, load_detector
+from supgan_model.networks import download
 
 PUBLISHED = "weights/detection_mobilenet0.25_Final.pth"
 
@@ -123,18 +122,18 @@ def test_a_failed_download_says_which_file_to_put_where(tmp_path, monkeypatch, a
             raise URLError("offline")
         return io.BytesIO(answer)
 
-    monkeypatch.setattr(detector_weights, "urlopen", urlopen)
+    monkeypatch.setattr(download, "urlopen", urlopen)
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     with pytest.raises(UserError) as error:
         load_detector(None)
     wanted = tmp_path / "hub/checkpoints/detection_mobilenet0.25_Final.pth"
-    assert f"Fetch {detector_weights.URL} and save it as {wanted}" in str(error.value)
+    assert f"Fetch {download.URL} and save it as {wanted}" in str(error.value)
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
 def test_the_detector_is_downloaded_once(tmp_path, monkeypatch, untrained):
     answers = [io.BytesIO(untrained.read_bytes())]
-    monkeypatch.setattr(detector_weights, "urlopen", lambda url, timeout: answers.pop())
+    monkeypatch.setattr(download, "urlopen", lambda url, timeout: answers.pop())
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     torch.testing.assert_close(load_detector(None).state_dict(), load_detector(None).state_dict())
 
@@ -154,7 +153,7 @@ def test_one_face_is_found_at_any_size(assets, zoom):
     detector = FaceDetector(load_detector(assets / PUBLISHED))
     images = [read_rgb(path) for path in sorted((assets / "portraits").iterdir())[:176:22]]
     for image, (face,) in zip(images, detector.detect(images), strict=True):
-        ((zoomed,),) = detector.detect([resize(image, round(275 * zoom), round(225 * zoom))])
+        ((zoomed,),) = detector.detect([resize(image, height=round(275 * zoom), width=round(225 * zoom))])
         assert zoomed.landmarks / zoom == pytest.approx(face.landmarks, abs=12)
 
 

@@ -16,7 +16,7 @@ from supgan_model.losses import LPIPSLoss
 from supgan_model.metrics import METRICS, Unscorable
 from supgan_model.metrics.fid import InceptionFeatures, describe_weights, frechet_distance
 from supgan_model.metrics.lpips import perceptual_distance
-from supgan_model.options import schema
+from supgan_model.options import recipe
 
 CPU = torch.device("cpu")
 
@@ -63,7 +63,7 @@ def test_lpips_is_the_librarys(vgg, library_lpips):
 
 def test_lpips_loss_is_the_batchs_mean_lpips(vgg, library_lpips):
     outputs, targets = (torch.stack([crop(top, 48, 40), crop(top + 90, 48, 40)]) for top in (0, 3))
-    loss = LPIPSLoss(schema.LPIPSLoss(loss_weight=8, weights=vgg))
+    loss = LPIPSLoss(recipe.LPIPSLoss(loss_weight=8, weights=vgg))
     expected = 8 * np.mean([library_lpips(*pair) for pair in zip(outputs, targets, strict=True)])
     value = loss(outputs.requires_grad_(), targets)
     assert value.item() == pytest.approx(expected, rel=1e-4)
@@ -72,7 +72,7 @@ def test_lpips_loss_is_the_batchs_mean_lpips(vgg, library_lpips):
 
 
 def test_lpips_loss_has_a_finite_gradient_where_all_features_are_zero(vgg):
-    loss, output = LPIPSLoss(schema.LPIPSLoss(weights=vgg)), crop(0, 32, 32)[None].requires_grad_()
+    loss, output = LPIPSLoss(recipe.LPIPSLoss(weights=vgg)), crop(0, 32, 32)[None].requires_grad_()
     loss.lpips.vgg.features[2].bias.fill_(-1e3)
     loss(output, crop(3, 32, 32)[None]).backward()
     assert output.grad.isfinite().all()

@@ -5,8 +5,8 @@ import sys
 import cv2
 import numpy as np
 import pytest
-from networks import nearest_network, saved
 from PIL import Image, ImageOps, ImageSequence
+from support.networks import nearest_network, saved
 
 from supgan import Upscaler
 from supgan.cli import main

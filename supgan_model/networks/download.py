@@ -1,17 +1,38 @@
-"""The face detector's weights: a file that the user names, or facexlib's release, kept in the user's cache."""
+"""From the name of published weights to a file on this machine."""
 
+import os
 import sys
 from http.client import HTTPException
 from pathlib import Path
 from urllib.request import urlopen
 
 import torch
-from torch import nn
 
-from supgan_arch.retinaface_arch import RetinaFaceDetector
 from supgan_data.errors import UserError
 from supgan_data.storage.files import atomic_path
-from supgan_model.networks.weight_files import read_weights
+
+from .weight_files import read_weights
+
+
+def find_weights(source: str) -> Path:
+    """`source` is a file, or the name of a hub model, which is downloaded once and then read from the cache."""
+    path = Path(source).expanduser()
+    if path.is_file():
+        return path
+    if path.suffix.lower() in (".pth", ".pt", ".bin", ".safetensors") or source.count("/") != 1:
+        raise UserError(f"{source}: no such file.")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        cached = try_to_load_from_cache(source, "model.safetensors")
+        return Path(cached if isinstance(cached, str) else hf_hub_download(source, "model.safetensors"))
+    except Exception as error:  # the hub's client raises its HTTP library's errors too
+        raise UserError(
+            f"cannot download {source} ({type(error).__name__}). "
+            f"Fetch https://huggingface.co/{source}/resolve/main/model.safetensors and name that file instead."
+        ) from error
+
 
 URL = "https://github.com/xinntao/facexlib/releases/download/v0.1.0/detection_mobilenet0.25_Final.pth"
 
@@ -31,15 +52,3 @@ def published_detector(option: str = "--detector") -> Path:
                 f"Fetch {URL} and save it as {path}, or name a copy with {option}."
             ) from error
     return path
-
-
-def load_detector(path: str | Path | None, device: torch.device | str = "cpu") -> nn.Module:
-    """RetinaFace with either of facexlib's backbones, in evaluation mode."""
-    path = path or published_detector()
-    state = read_weights(path).state
-    net = RetinaFaceDetector("resnet50" if "body.conv1.weight" in state else "mobile0.25")
-    try:
-        net.load_state_dict(state)
-    except RuntimeError as error:
-        raise UserError(f"{path}: these are not the weights of facexlib's RetinaFace face detector.") from error
-    return net.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]

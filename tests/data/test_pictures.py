@@ -13,7 +13,8 @@ from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
 
 from supgan_data.errors import UserError
 from supgan_data.pictures.decoding import read_picture
-from supgan_data.pictures.encoding import FORMATS, write_picture
+from supgan_data.pictures.encoding import write_picture
+from supgan_data.pictures.formats import FORMATS
 from supgan_data.pictures.picture import Picture
 from supgan_data.pictures.rgb import read_rgb, write_rgb
 

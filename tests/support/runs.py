@@ -16,7 +16,7 @@ from basicsr.utils import get_root_logger
 import supgan
 from supgan.basicsr_cli import main
 
-CHECKOUT = Path(__file__).parent.parent
+CHECKOUT = Path(__file__).parents[2]
 OPTIONS = CHECKOUT / "options"
 SAMPLES = Path(supgan.__file__).with_name("samples") / "photos"
 BASICSR = [sys.executable, "-m", "supgan.basicsr_cli"]

@@ -5,8 +5,8 @@ import torch
 from basicsr.archs.rrdbnet_arch import RRDBNet
 from hypothesis import given
 from hypothesis import strategies as st
-from networks import nearest_network, random_network, saved
 from PIL import Image
+from support.networks import nearest_network, random_network, saved
 from torch.nn import functional as F
 
 from supgan import Upscaler

@@ -1,4 +1,4 @@
-"""Datasets as people have them, and the `init`, `prepare` and `preview` commands."""
+"""Datasets as people have them."""
 
 import json
 
@@ -7,32 +7,15 @@ import numpy as np
 import pytest
 import torch
 from basicsr.data import build_dataloader
-from basicsr.data.realesrgan_dataset import RealESRGANDataset
 from PIL import Image, ImageOps
-from runs import OPTIONS, SAMPLES, write_photos
+from support.datasets import NAMES, dataset
+from support.runs import SAMPLES, write_photos
 
-from supgan.cli import main
 from supgan_data.batching.steps import StepBatches
 from supgan_data.errors import UserError
 from supgan_data.four_patch_dataset import FourPatchDataset
 from supgan_data.listing import sources
-from supgan_data.listing.sources import list_pairs, list_pictures
-
-NAMES = ["a b.png", "café 写真.png", "scan.v1.2.png", "sub/one, two.png"]
-
-
-def dataset(root, **options):
-    return FourPatchDataset({"type": "FourPatchDataset", "dataroot_gt": str(root), "gt_size": 32} | options)
-
-
-@pytest.fixture
-def folder(tmp_path):
-    (tmp_path / "mine/sub").mkdir(parents=True)
-    for index, name in enumerate(NAMES):
-        Image.new("RGB", (64, 64), (10 * index, 0, 200)).save(tmp_path / "mine" / name)
-    for clutter in ("Thumbs.db", "._a b.png", "notes.txt"):
-        (tmp_path / "mine" / clutter).write_text("clutter")
-    return tmp_path / "mine"
+from supgan_data.listing.sources import list_entries, list_pairs
 
 
 def test_crop_sizes_follow_from_gt_size():
@@ -82,13 +65,13 @@ def test_kernels_differ_between_epochs_of_basicsrs_own_loader(folder):
 )
 def test_lists_as_people_save_them(folder, text):
     (listed := folder.parent / "meta_info.txt").write_bytes(text.encode())
-    assert [entry.name for entry in list_pictures([str(folder)], str(listed))] == NAMES
+    assert [entry.name for entry in list_entries([str(folder)], str(listed))] == NAMES
 
 
 def test_list_with_a_missing_name_is_refused(folder):
     (listed := folder.parent / "meta_info.txt").write_text("a b.png\ngone.png\n")
     with pytest.raises(UserError, match=r"line 2: 'gone.png'"):
-        list_pictures([str(folder)], str(listed))
+        list_entries([str(folder)], str(listed))
 
 
 def test_several_folders_and_an_lmdb_with_any_keys(folder):
@@ -179,55 +162,3 @@ def test_start_reads_one_picture_however_many_there_are(folder, monkeypatch):
     reads = []
     monkeypatch.setattr(sources, "read_rgb", lambda path: reads.append(path) or np.zeros((64, 64, 3), np.uint8))
     assert len(dataset(folder)) == 4 and len(reads) == 1
-
-
-@pytest.mark.parametrize("name", ["crops", "crops.lmdb"])
-def test_prepared_sub_images_train_and_basicsr_reads_them(run, folder, name, capsys):
-    (folder / "empty.jpg").touch()
-    assert main(["prepare", str(folder), name, "--size", "32", "--scales", "1", "1/2", "1/4"]) == 0
-    output = capsys.readouterr()
-    assert "40 sub-images" in output.out and "empty.jpg" in output.err  # of each photo, 3 × 3 and then 1
-    options = dataset(name).options.model_dump() if name == "crops" else dataset(folder).options.model_dump()
-    options |= {
-        "dataroot_gt": name,
-        "meta_info": f"{name}/meta_info.txt",
-        "io_backend": {"type": "lmdb" if "." in name else "disk"},
-    }
-    stock = RealESRGANDataset(options)
-    assert [round(float(stock[index]["gt"][0].mean()) * 255) for index in range(0, 40, 10)] == [0, 10, 20, 30]
-    del stock
-    assert run(f"datasets:train:dataroot_gt={name}", "datasets:train:num_worker_per_gpu=2") == 0
-    assert "40 training pictures" in run.log and "Skipped" not in run.log
-    assert main(["prepare", str(folder), name]) == 1 and "already exists" in capsys.readouterr().err
-
-
-def test_prepared_pairs_depend_only_on_seed_and_name(run):
-    write_photos(run.root / "fewer", 2)
-    (run.root / "fewer/canyon.png").unlink()
-    for source, target, seed in (("photos", "a", "0"), ("fewer", "b", "0"), ("fewer", "c", "1")):
-        assert main(["prepare", source, target, "--pairs", "--seed", seed]) == 0
-    a, b, c = (cv2.imread(f"{target}/lq/dogs.png") for target in "abc")
-    assert a.shape == (16, 18, 3) and np.array_equal(a, b) and not np.array_equal(a, c)
-    assert np.array_equal(cv2.imread("a/gt/dogs.png"), cv2.imread("photos/dogs.png"))
-
-
-def test_failed_prepare_leaves_nothing(run):
-    before = set(run.root.iterdir())
-    assert main(["prepare", "photos", "out"]) == 1 and set(run.root.iterdir()) == before
-
-
-def test_preview_needs_no_weights(run):
-    overrides = ["datasets:train:dataroot_gt=photos", "gt_size=32"]
-    assert (
-        main(["preview", "-opt", str(OPTIONS / "train_supgan_x4.yml"), "--crops", "9", "--force_yml", *overrides]) == 0
-    )
-    picture = np.asarray(Image.open("results/train_supgan_x4_preview.png").convert("RGB"))
-    assert (picture == (255, 215, 0)).all(-1).sum() > 500  # the marks of crops and patches
-
-
-def test_init_writes_options_and_photos_and_replaces_nothing(tmp_path, capsys):
-    assert main(["init", str(tmp_path)]) == 0
-    assert (tmp_path / "options/ablation/bsrgan_sup.yml").exists() and (tmp_path / "samples/photos/fig.jpg").exists()
-    (mine := tmp_path / "options/quickstart.yml").write_text("mine")
-    assert main(["init", str(tmp_path)]) == 0
-    assert mine.read_text() == "mine" and "Kept your" in capsys.readouterr().out

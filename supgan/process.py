@@ -1,0 +1,46 @@
+"""Settings of the whole process. The two commands apply them; importing a package applies none."""
+
+import ctypes
+import gc
+import platform
+import sys
+from collections.abc import Callable
+from importlib import import_module
+
+
+def _import_libraries() -> None:
+    """Their 400,000 objects live until the end. Searching them for garbage, then and at exit, takes a second."""
+    if "supgan_model" in sys.modules or not gc.isenabled():
+        return
+    gc.disable()
+    try:
+        import_module("supgan_model")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def exit_status(job: Callable[[], int | None], needs_torch: bool = True) -> int:
+    """Run `job`. A fault that the user can mend is printed without a traceback."""
+    try:
+        if needs_torch:
+            _import_libraries()
+        return job() or 0
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        from supgan_data.errors import UserError
+
+        if not isinstance(error, UserError | OSError):
+            raise
+        print(error, file=sys.stderr)
+        return 1
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, so each step on a CPU would fault its activations in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, 2**31 - 1)

@@ -1,0 +1,59 @@
+"""Checks of the sets that an option file names."""
+
+import os
+from typing import Any
+
+from basicsr.utils.registry import DATASET_REGISTRY
+
+from supgan_model.options.problems import Problems, UnknownKey, check_block, look_up
+from supgan_model.options.schema import RunOptions
+
+
+def check_datasets(options: RunOptions, training: bool, problems: Problems) -> list[str]:
+    if training and not options.datasets.get("train"):
+        problems.append(("datasets:train", "is missing"))
+    absent: Problems = []
+    checked: dict[str, dict[str, Any] | None] = {}
+    for key, block in options.datasets.items():
+        prefix, phase = f"datasets:{key}:", key.split("_")[0]
+        if key != "train" and phase != "val" and (training or phase != "test"):
+            allowed = "train, val and val_<x>" if training else "test and test_<x>"
+            problems.append(UnknownKey(f"datasets:{key}", f". The sets here are {allowed}"))
+            continue
+        if block is None or (key == "train" and not training):
+            continue
+        scale = getattr(options, "scale", 1)
+        if block.get("scale", scale) != scale:
+            problems.append((f"{prefix}scale", f"{block['scale']} disagrees with scale ({scale})"))
+        block, found = _check_dataset({"name": key} | block | {"phase": phase, "scale": scale}, prefix, problems)
+        roots = [root for name in ("dataroot_lq", "dataroot_gt") if isinstance(root := block.get(name), str)]
+        if not training and not all(map(os.path.isdir, roots)):
+            absent += found
+            continue
+        problems += found
+        if any(other and other["name"] == block["name"] and key != "train" != name for name, other in checked.items()):
+            problems.append((f"{prefix}name", f"two sets are called {block['name']}"))
+        if set("/\\") & set(str(block["name"])) or not str(block["name"]).strip("."):
+            problems.append((f"{prefix}name", "needs a plain folder name, without slashes"))
+        checked[key] = block
+    if not training and not checked:
+        problems += absent or [("datasets", "names no test set")]
+    options.datasets = checked
+    return [f"{key}: {message}" for key, message in absent]
+
+
+def _check_dataset(block: dict[str, Any], prefix: str, problems: Problems) -> tuple[dict[str, Any], Problems]:
+    dataset = look_up(DATASET_REGISTRY, block.get("type"), f"{prefix}type", problems)
+    if hasattr(dataset, "Options"):
+        if parsed := check_block(dataset.Options, block, prefix, problems):
+            return parsed.model_dump(mode="json"), [(prefix + key, message) for key, message in parsed.problems()]
+        return block, []
+    # A dataset from elsewhere has no schema. These keys mean the same to all of BasicSR's.
+    roots = {
+        key: os.path.expanduser(block[key]) for key in ("dataroot_gt", "dataroot_lq") if isinstance(block.get(key), str)
+    }
+    found = [(prefix + key, f"no such folder: {root}") for key, root in roots.items() if not os.path.isdir(root)]
+    if block["phase"] == "train":
+        keys = ("batch_size_per_gpu", "num_worker_per_gpu")
+        found += [(prefix + key, "needs a whole number") for key in keys if not isinstance(block.get(key), int)]
+    return block | roots, found
