@@ -22,7 +22,7 @@ from supgan_data.edges import edge_map
 from supgan_data.errors import UserError
 from supgan_data.four_patch_dataset import FourPatchDataset
 from supgan_data.resizing import MODES
-from supgan_data.storage.files import atomic_path
+from supgan_data.storage.files import atomic_path, check_replaceable, signature
 from supgan_data.storage.threads import usable_cores
 from supgan_model.objective import sample_weights
 from supgan_model.options.files import read_options
@@ -32,9 +32,16 @@ from supgan_model.options.schema import BHFTMOptions
 from supgan_model.preflight import check_data_options, schema_of
 
 _MARK = "gold"
+_CREATOR: dict[str, Any] = {"metadata": {"Creator": signature("preview")}}
+_COMMENT: dict[str, Any] = {"pil_kwargs": {"comment": signature("preview")}}
+_SIGNED = {".png": _CREATOR, ".svg": _CREATOR, ".pdf": _CREATOR, ".jpg": _COMMENT, ".jpeg": _COMMENT}
 
 
 def draw_preview(option_file: str, overrides: Sequence[str], output: Path | None, samples: int, crops: int) -> Path:
+    if output is not None:
+        if output.suffix.lower() not in _SIGNED:
+            raise UserError(f"{output}: needs to end in .png, .jpg, .svg or .pdf.")
+        check_replaceable(output, "preview")
     file = read_options(option_file, overrides)
     options = check_data_options(file, BHFTMOptions) if schema_of(file) is BHFTMOptions else None
     block = options and options.datasets["train"]
@@ -42,8 +49,6 @@ def draw_preview(option_file: str, overrides: Sequence[str], output: Path | None
     if not (isinstance(options, BHFTMOptions) and options.train and isinstance(dataset, FourPatchDataset)):
         raise UserError(f"{option_file}: a preview needs BHFTMModel, a train block, and one of our training sets.")
     output = output or Path("results", f"{options.name}_preview.png")
-    if output.suffix.lower() not in (".png", ".jpg", ".jpeg", ".svg", ".pdf"):
-        raise UserError(f"{output}: needs to end in .png, .jpg, .svg or .pdf.")
 
     seed = options.manual_seed or 0
     figure = Figure(figsize=(2.6 * max(samples, 3), 10.6), layout="constrained")
@@ -62,7 +67,7 @@ def draw_preview(option_file: str, overrides: Sequence[str], output: Path | None
         axes.set_ylabel(label)
     _draw_histogram(figure.add_subplot(grid[3, :]), np.array(shares), options)
     with atomic_path(output) as partial:
-        figure.savefig(partial, dpi=100)
+        figure.savefig(partial, dpi=100, **_SIGNED[output.suffix.lower()])
     for reason in sorted(skipped):
         print(f"Skipped {reason}")
     return output

@@ -1,4 +1,4 @@
-"""Writing files whole or not at all."""
+"""Writing files whole or not at all, and never over someone else's."""
 
 import os
 import secrets
@@ -9,6 +9,7 @@ from pathlib import Path
 from supgan_data.errors import UserError
 
 PARTIAL_PREFIX = ".partial-"
+_SIGNED_END = 4096
 
 
 @contextmanager
@@ -45,3 +46,22 @@ def _flush(path: Path, flags: int) -> None:
 def write_text(path: Path, text: str) -> None:
     with atomic_path(path) as partial:
         partial.write_bytes(text.encode(errors="backslashreplace"))
+
+
+def signature(command: str) -> str:
+    """What `supgan <command>` puts into the metadata at the start or end of its file, to know it again."""
+    return f"Written by supgan {command}"
+
+
+def check_replaceable(path: Path, command: str) -> None:
+    """Refuse a path that is taken, unless by a file with the `signature` of `command`."""
+    if not path.exists():
+        return
+    if path.is_file():
+        with open(path, "rb") as file:
+            ends = file.read(_SIGNED_END)
+            file.seek(max(0, path.stat().st_size - _SIGNED_END))
+            ends += file.read()
+        if signature(command).encode() in ends:
+            return
+    raise UserError(f"{path}: exists, and `supgan {command}` did not write it. Choose another name, or remove it.")

@@ -9,6 +9,7 @@ from support.datasets import dataset
 from support.runs import OPTIONS, write_photos
 
 from supgan.cli import main
+from supgan_data.storage.files import check_replaceable
 
 
 @pytest.mark.parametrize("name", ["crops", "crops.lmdb"])
@@ -53,6 +54,18 @@ def test_preview_needs_no_weights(run):
     )
     picture = np.asarray(Image.open("results/train_supgan_x4_preview.png").convert("RGB"))
     assert (picture == (255, 215, 0)).all(-1).sum() > 500  # the marks of crops and patches
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.JPG", "a.svg", "a.pdf"])
+def test_preview_replaces_only_its_own_file(run, name, capsys):
+    command = ["preview", "-opt", str(OPTIONS / "train_supgan_x4.yml"), "--crops", "1", "--samples", "1", "-o", name]
+    command += ["--force_yml", "datasets:train:dataroot_gt=photos", "gt_size=32"]
+    assert main(command) == 0
+    check_replaceable(run.root / name, "preview")
+    photo = (run.root / "photos/dogs.png").read_bytes()
+    (run.root / name).write_bytes(photo)
+    assert main(command) == 1 and "did not write it" in capsys.readouterr().err
+    assert (run.root / name).read_bytes() == photo
 
 
 def test_init_writes_options_and_photos_and_replaces_nothing(tmp_path, capsys):
