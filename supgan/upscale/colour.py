@@ -30,6 +30,15 @@ def store(unit: np.ndarray, target: np.ndarray, black: float, white: float) -> N
     target[...] = unit if target.dtype.kind == "f" else np.rint(unit, out=unit)
 
 
+def bicubic_part(unit: np.ndarray, rows: slice, columns: slice, scale: int) -> np.ndarray:
+    """These rows and columns of the bicubic enlargement of `unit`, which is in [0, 1]."""
+    top, left = (max(0, span.start // scale - 2) for span in (rows, columns))  # the kernel reaches two pixels
+    seen = unit[top : rows.stop // scale + 2, left : columns.stop // scale + 2]
+    part = np.atleast_3d(cv2.resize(seen, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC))
+    part = part[rows.start - top * scale : rows.stop - top * scale]
+    return part[:, columns.start - left * scale : columns.stop - left * scale].clip(0, 1)
+
+
 def match_colour(enlarged: np.ndarray, original: np.ndarray, black: float, white: float) -> None:
     """Give `enlarged`, in place, the broad colours and brightness of `original`, which is in [0, 1]."""
     height, width = original.shape[:2]

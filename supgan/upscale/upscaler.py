@@ -1,16 +1,18 @@
 """`Upscaler`: enlarges arrays, tensors, Pillow images and files with any checkpoint."""
 
+import hashlib
 import math
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import overload
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from supgan_data.errors import UserError
 from supgan_data.pictures.decoding import from_pil, read_picture
@@ -37,6 +39,8 @@ class Upscaler:
         model: a `.pth` or safetensors file; by default the small bundled model.
         device: "cpu", "cuda", "cuda:1", "mps"; by default the fastest that there is.
         scale: the final enlargement, any positive number; by default the model's own.
+        width, height: instead of `scale`, the size that each result is fitted into, keeping its shape. One will do.
+        strength: the model's share of the result, in [0, 1]. The rest is the bicubic enlargement.
         precision: "auto" is float16 on a GPU if the model allows it, and float32 otherwise.
         tile: the side of a tile in input pixels, without its margins; by default chosen for the device.
         match_color: keep the input's broad colours and brightness.
@@ -49,6 +53,9 @@ class Upscaler:
         *,
         device: str | torch.device | None = None,
         scale: float | None = None,
+        width: int | None = None,
+        height: int | None = None,
+        strength: float = 1.0,
         precision: Precision = "auto",
         tile: int | None = None,
         match_color: bool = False,
@@ -58,6 +65,13 @@ class Upscaler:
     ) -> None:
         if scale is not None and not 0 < scale <= 1000:
             raise UserError(f"the scale must be above 0 and at most 1000, not {scale}.")
+        if scale is not None and (width, height) != (None, None):
+            raise UserError("give a scale, or a width and height, but not both.")
+        for name, side in (("width", width), ("height", height)):
+            if side is not None and not 1 <= side <= MAX_PIXELS:
+                raise UserError(f"the {name} must be from 1 to {MAX_PIXELS:,} pixels, not {side}.")
+        if not 0 <= strength <= 1:
+            raise UserError(f"the strength must be from 0 to 1, not {strength}.")
         if not 0 <= face_strength <= 1:
             raise UserError(f"the face strength must be from 0 to 1, not {face_strength}.")
         if detector is not None and face_model is None:
@@ -74,6 +88,8 @@ class Upscaler:
             )
         self.engine = Engine(generator, self.device, precision, tile)
         self.scale = generator.scale if scale is None else scale
+        self.width, self.height = width, height
+        self.strength = strength
         self.match_color = match_color
         self.faces = None
         if face_model is not None:
@@ -81,6 +97,25 @@ class Upscaler:
 
             finder = None if detector is None else Path(detector).expanduser()
             self.faces = FaceRestorer(Path(face_model).expanduser(), finder, self.device, face_strength)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two upscalers that have the same weights and settings, wherever their files are.
+
+        The device, precision and tile size are no part of it: they change a result only by rounding.
+        """
+        size = (self.width, self.height) if self.width or self.height else float(self.scale)
+        settings: list[object] = [size, float(self.strength), self.match_color]
+        networks: list[nn.Module] = [self.engine.generator]
+        if self.faces is not None:
+            settings.append(float(self.faces.strength))
+            networks += [self.faces.generator, self.faces.detector.net]
+        digest = hashlib.sha256(repr(settings).encode())
+        for network in networks:
+            digest.update(repr(getattr(network, "arch", None)).encode())
+            for weight in network.state_dict().values():
+                digest.update(weight.float().contiguous().numpy(force=True).tobytes())
+        return digest.hexdigest()[:32]
 
     @overload
     def __call__(self, image: Tensor) -> Tensor: ...
@@ -114,10 +149,13 @@ class Upscaler:
 
     def output_size(self, width: int, height: int) -> tuple[int, int]:
         """The (width, height) of the result. Raises if it, or the model's own output, is over the pixel limit."""
-        if width * height * max(self.scale, self.engine.tiler.scale) ** 2 > MAX_PIXELS:
-            factor = max(self.scale, self.engine.tiler.scale)
+        scale = self.scale
+        if self.width or self.height:
+            scale = min((self.width or math.inf) / width, (self.height or math.inf) / height)
+        factor = max(scale, self.engine.tiler.scale)
+        if width * height * factor**2 > MAX_PIXELS:
             raise UserError(f"{width}×{height} enlarged ×{factor:g} is over the limit of {MAX_PIXELS:,} pixels.")
-        return max(1, math.floor(width * self.scale + 0.5)), max(1, math.floor(height * self.scale + 0.5))
+        return max(1, math.floor(width * scale + 0.5)), max(1, math.floor(height * scale + 0.5))
 
     def read(self, source: str | Path, format: str | None = None) -> Picture:
         """Read a file, unless its header shows that `format`, by default its own, could not hold the result."""
@@ -131,6 +169,13 @@ class Upscaler:
         count = len(picture.frames)
         frames = [self._frame(frame, lambda share: progress(share / count)) for frame in picture.frames]
         return replace(picture, frames=frames)
+
+    def enlarge_frame(self, frame: np.ndarray, size: tuple[int, int] | None = None) -> np.ndarray:
+        """One (H, W, C) uint8 or uint16 frame of a video, at `size`, (width, height), or else at `output_size`.
+
+        Black is 0 and white the type's largest value, so that every frame is treated alike.
+        """
+        return self._frame(frame, size=size)
 
     def _array(self, image: np.ndarray) -> np.ndarray:
         if image.ndim not in (2, 3) or image.size == 0 or np.atleast_3d(image).shape[2] > 4:
@@ -160,10 +205,12 @@ class Upscaler:
         result.info.update(pil_metadata(picture))
         return result
 
-    def _frame(self, frame: np.ndarray, progress: ProgressCallback = lambda share: None) -> np.ndarray:
+    def _frame(
+        self, frame: np.ndarray, progress: ProgressCallback = lambda share: None, size: tuple[int, int] | None = None
+    ) -> np.ndarray:
         """(H, W, C) to the final size, in the same type."""
         height, width, channels = frame.shape
-        final_width, final_height = self.output_size(width, height)
+        final_width, final_height = size or self.output_size(width, height)
         colour, alpha = split_alpha(frame)
         if alpha is not None:
             colour = pixel_ops.fill_hidden(colour, alpha)
@@ -196,7 +243,7 @@ class Upscaler:
     ) -> None:
         """Fill `enlarged` tile by tile, so that the whole result never exists as floats."""
         image, target = (torch.from_numpy(array).permute(2, 0, 1)[None] for array in (original, enlarged))
-        channels = self.engine.generator.channels
+        channels, scale = self.engine.generator.channels, self.engine.tiler.scale
         passes = [(image, target)]
         if channels < image.shape[1]:  # a grey model takes the colours one by one
             passes = list(zip(image.split(1, 1), target.split(1, 1), strict=True))
@@ -204,11 +251,16 @@ class Upscaler:
 
         for source, destination in passes:
 
-            def keep(rows: slice, columns: slice, part: Tensor, destination: Tensor = destination) -> None:
+            def keep(
+                rows: slice, columns: slice, part: Tensor, source: Tensor = source, destination: Tensor = destination
+            ) -> None:
                 nonlocal left
                 part = part.clamp_(0, 1)
                 if part.shape[1] > destination.shape[1]:
                     part = part.mean(1, keepdim=True)
+                if self.strength < 1:
+                    plain = pixel_ops.bicubic_part(source[0].permute(1, 2, 0).numpy(), rows, columns, scale)
+                    part = part.lerp_(torch.from_numpy(plain).permute(2, 0, 1).to(part.device), 1 - self.strength)
                 part = part.mul_(white - black)
                 part = part.add_(black) if destination.is_floating_point() else part.round_()
                 if destination.dtype == torch.uint8 and not part.is_cpu:

@@ -1,18 +1,23 @@
-"""Finding the pictures in a folder."""
+"""Finding the files and pictures in a folder."""
 
+import errno
 import os
+import stat
 from pathlib import Path
 
 from supgan_data.errors import UserError
 from supgan_data.pictures.formats import IMAGE_SUFFIXES
 
-_CLUTTER_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
+_CLUTTER = frozenset(
+    {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found", "Thumbs.db", "desktop.ini"}
+)
 
 
-def find_images(root: str | Path) -> list[str]:
-    """The pictures at any depth below `root`, as sorted relative paths with forward slashes.
+def find_files(root: str | Path) -> list[str]:
+    """The files at any depth below `root`, as sorted relative paths with forward slashes.
 
-    Hidden files and folders, and files of other kinds, are left out. Links are followed, each folder once.
+    Hidden files and folders, and what systems leave in folders, are left out. Links are followed, each folder once;
+    one that leads round in a circle is passed over.
     """
     if not os.path.isdir(root):
         raise UserError(f"{root}: no such folder.")
@@ -27,13 +32,26 @@ def find_images(root: str | Path) -> list[str]:
         seen.add(folder)
         with os.scandir(folder) as entries:
             for entry in sorted(entries, key=lambda entry: entry.name, reverse=True):
-                if entry.name.startswith(".") or entry.name in _CLUTTER_FOLDERS:
+                if entry.name.startswith(".") or entry.name in _CLUTTER:
                     continue
-                if entry.is_dir():
-                    pending.append(f"{prefix}{entry.name}/")
-                elif os.path.splitext(entry.name)[1].lower() in IMAGE_SUFFIXES:
+                if _is_file(entry):
                     found.append(prefix + entry.name)
+                elif os.path.isdir(entry):
+                    pending.append(f"{prefix}{entry.name}/")
     return sorted(found)
+
+
+def _is_file(entry: os.DirEntry[str]) -> bool:
+    """A link to a missing file counts, so that it is named when it is read. A pipe, which would hang, does not."""
+    try:
+        return stat.S_ISREG(entry.stat().st_mode) if entry.is_symlink() else entry.is_file()
+    except OSError as error:
+        return error.errno != errno.ELOOP
+
+
+def find_images(root: str | Path) -> list[str]:
+    """Those of `find_files` that are named as pictures."""
+    return [name for name in find_files(root) if os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES]
 
 
 def require_pictures(root: str | Path) -> list[str]:

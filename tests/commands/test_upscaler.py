@@ -1,3 +1,5 @@
+import shutil
+
 import cv2
 import numpy as np
 import pytest
@@ -66,6 +68,46 @@ def test_any_final_scale(nearest, height, width, scale, channels):
 def test_a_smaller_scale_averages_the_models_output(nearest):
     image = noise(9, 7, 3)
     assert np.array_equal(Upscaler(nearest, device="cpu", scale=2)(image), repeated(image, 2))
+
+
+@pytest.mark.parametrize(
+    ("box", "landscape", "portrait"),
+    [
+        ({"width": 100}, (100, 67), (100, 150)),
+        ({"height": 15}, (23, 15), (10, 15)),
+        ({"width": 90, "height": 90}, (90, 60), (60, 90)),
+    ],
+)
+def test_results_are_fitted_to_a_size_in_their_own_shape(nearest, box, landscape, portrait):
+    upscaler = Upscaler(nearest, device="cpu", **box)
+    assert upscaler(noise(20, 30, 3)).shape[1::-1] == upscaler.output_size(30, 20) == landscape
+    assert upscaler(noise(30, 20, 4)).shape[1::-1] == portrait
+    assert upscaler.enlarge_frame(noise(30, 20, 3), (64, 48)).shape == (48, 64, 3)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("strength", [0, 0.25])
+def test_strength_mixes_the_result_with_bicubic_across_tiles(nearest, strength, channels):
+    image = noise(37, 45, channels, dtype=np.float32)
+    bicubic = F.interpolate(torch.from_numpy(image).permute(2, 0, 1)[None], scale_factor=4, mode="bicubic")
+    expected = strength * repeated(image) + (1 - strength) * bicubic[0].permute(1, 2, 0).clamp(0, 1).numpy()
+    np.testing.assert_allclose(Upscaler(nearest, device="cpu", tile=8, strength=strength)(image), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"scale": 2, "width": 9}, {"height": 0}, {"strength": 1.1}, {"strength": float("nan")}]
+)
+def test_bad_settings_are_refused(nearest, settings):
+    with pytest.raises(UserError, match=next(iter(settings))):
+        Upscaler(nearest, **settings)
+
+
+def test_the_fingerprint_follows_weights_and_settings_but_not_paths(nearest, upscaler, tmp_path):
+    copy = shutil.copy(nearest, tmp_path / "copy.pth")
+    assert Upscaler(copy, scale=4.0).fingerprint == upscaler.fingerprint
+    changes = [{}, {"scale": 2}, {"width": 2}, {"height": 2}, {"strength": 0.5}, {"match_color": True}]
+    others = [Upscaler(nearest, **change) for change in changes] + [Upscaler(saved(nearest_network(), tmp_path))]
+    assert len({other.fingerprint for other in others}) == 7
 
 
 def test_each_kind_of_input_comes_back_as_its_own_kind(upscaler, tmp_path):
