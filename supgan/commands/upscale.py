@@ -1,31 +1,35 @@
 """`supgan upscale`."""
 
 import argparse
+import sys
 import warnings
+from collections import Counter
 from pathlib import Path
-
-_FORMATS = ("png", "jpg", "jpeg", "webp", "tif", "tiff", "avif", "heic", "bmp", "gif")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", type=Path, metavar="INPUT", help="pictures, or folders to search at any depth")
-    add("-o", "--output", required=True, type=Path, metavar="DIR", help="the folder for the results")
-    add("--model", type=Path, metavar="FILE", help="a .pth or safetensors checkpoint (default: the bundled model)")
+    add("-o", "--output", required=True, metavar="DIR|FILE", help="the folder for the results, or the one result")
+    add("--model", metavar="NAME|FILE", help="one of `supgan models`, or a checkpoint (default: the bundled model)")
     add("--scale", type=float, metavar="X", help="the final enlargement, such as 2 or 1.5 (default: the model's)")
+    add("--width", type=int, metavar="PIXELS", help="instead of --scale: fit each result to this width")
+    add("--height", type=int, metavar="PIXELS", help="or to this height; with both, it fits inside them")
+    add(
+        "--strength", type=float, default=1.0, metavar="0-1", help="the model's share; the rest is bicubic (default: 1)"
+    )
     add(
         "--format",
-        type=lambda name: name.lower().lstrip("."),
-        choices=_FORMATS,
+        type=lambda name: f".{name.lower().lstrip('.')}",
         metavar="NAME",
-        help=f"convert to {', '.join(_FORMATS)} (default: each input's own format)",
+        help="convert to a format such as png, jpg, webp, tif or avif (default: each input's own)",
     )
     add("--quality", type=int, metavar="1-100", help="of JPEG, WebP, AVIF and HEIC files (default: 95)")
-    add("--overwrite", action="store_true", help="redo the files that the output folder already has")
+    add("--overwrite", action="store_true", help="redo finished results, and replace any other file of their names")
     add("--match-color", action="store_true", help="keep the input's broad colours and brightness")
     add("--compare", action="store_true", help="also write a before/after picture, such as cat.jpg.compare.png")
     add = parser.add_argument_group("faces").add_argument
-    add("--face-model", type=Path, metavar="FILE", help="restore faces with this second checkpoint")
+    add("--face-model", metavar="NAME|FILE", help="restore faces with this second model")
     add("--face-strength", type=float, default=1.0, metavar="0-1", help="the restored face's share (default: 1)")
     add("--detector", type=Path, metavar="FILE", help="RetinaFace weights to find the faces with")
     add = parser.add_argument_group("hardware").add_argument
@@ -36,37 +40,52 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from supgan.upscale.batch import JobRunner
-    from supgan.upscale.plan import plan_jobs
+    from supgan.upscale.plan import by_kind, make_plan
+    from supgan.upscale.results import ResultFolder
+    from supgan.upscale.sharing import own_share
     from supgan.upscale.upscaler import Upscaler
     from supgan_data.errors import UserError
-    from supgan_data.pictures.formats import format_of
 
     if args.quality is not None and not 1 <= args.quality <= 100:
         raise UserError(f"--quality must be from 1 to 100, not {args.quality}.")
-    warnings.filterwarnings("ignore", module=r"PIL\.")  # about metadata that is passed over; they name no file
-    suffix = args.format and f".{args.format}"
-    jobs = plan_jobs(args.inputs, args.output, suffix, args.compare)
-    to_do = [job for job in jobs if args.overwrite or not job.is_finished()]
-    upscaler = Upscaler(
-        args.model,
-        device=args.device,
-        scale=args.scale,
-        precision=args.precision,
-        tile=args.tile,
-        match_color=args.match_color,
-        face_model=args.face_model,
-        face_strength=args.face_strength,
-        detector=args.detector,
-    )
-    args.output.mkdir(parents=True, exist_ok=True)
-    batch = JobRunner(upscaler, suffix and format_of(f"name{suffix}"), args.quality, args.overwrite)
-    batch.run(to_do)
-    summary = [f"{batch.written} written to {args.output}"]
-    if upscaler.faces:
-        summary.append(f"{upscaler.faces.restored} face{'s' * (upscaler.faces.restored != 1)} restored")
-    if skipped := len(jobs) - len(to_do):
-        summary.append(f"{skipped} already there (--overwrite redoes them)")
-    if batch.failed:
-        summary.append(f"{batch.failed} failed")
-    print(f"{', '.join(summary)}.")
-    return int(batch.failed > 0)
+    if args.face_strength != 1 and args.face_model is None:
+        raise UserError("--face-strength is only used with --face-model.")
+    with warnings.catch_warnings(), own_share() as share:  # some libraries add filters as a model loads
+        plan = make_plan(args.inputs, args.output, args.format, args.compare)
+        upscaler = Upscaler(
+            args.model,
+            device=share.device(args.device),
+            scale=args.scale,
+            width=args.width,
+            height=args.height,
+            strength=args.strength,
+            precision=args.precision,
+            tile=args.tile,
+            match_color=args.match_color,
+            face_model=args.face_model,
+            face_strength=args.face_strength,
+            detector=args.detector,
+        )
+        first = share.rank == 0
+        if plan.passed_over and first:
+            print(f"Passed over: {by_kind(plan.passed_over)}.", file=sys.stderr)
+        share.wait_for_all()  # so that no process plans from a folder that another has begun to fill
+        settings = f"precision={args.precision} tile={args.tile}"
+        runner = JobRunner(upscaler, ResultFolder(plan, args.overwrite), args.quality, settings, show_progress=first)
+        runner.run(share.jobs(plan.jobs))
+        tally = share.total(runner.tally + Counter(faces=upscaler.faces.restored if upscaler.faces else 0))
+    if not first:
+        return 0
+    print(_summary(tally, Path(args.output), with_faces=upscaler.faces is not None))
+    return int(tally["failed"] > 0)
+
+
+def _summary(tally: Counter[str], output: Path, with_faces: bool) -> str:
+    parts = [f"{tally['written']} written to {output}"]
+    if with_faces:
+        parts.append(f"{tally['faces']} face{'s' * (tally['faces'] != 1)} restored")
+    if tally["already there"]:
+        parts.append(f"{tally['already there']} already there (--overwrite redoes them)")
+    if tally["failed"]:
+        parts.append(f"{tally['failed']} failed")
+    return f"{', '.join(parts)}."

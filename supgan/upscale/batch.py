@@ -1,91 +1,136 @@
 """Running `supgan upscale` over many files: threads read ahead and write behind, while the network runs."""
 
-import os
 import sys
-from collections import deque
-from collections.abc import Sequence
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tqdm import tqdm
 
 from supgan_data.errors import UserError
 from supgan_data.pictures.decoding import read_picture
 from supgan_data.pictures.encoding import write_picture
+from supgan_data.pictures.formats import format_of
 from supgan_data.pictures.picture import Picture
 from supgan_data.pictures.rgb import write_rgb
+from supgan_data.storage.threads import read_ahead, usable_cores
 
 from .comparison import comparison
 from .plan import Job
+from .results import Record, ResultFolder
 from .upscaler import Upscaler
 
-_READ_AHEAD = 3
+_READERS = 2
+_MAX_WRITERS = 12
 _UNWRITTEN_BYTES = 400_000_000
+_BAR = "{l_bar}{bar}| {n:.1f}/{total} [{elapsed}<{remaining}]"
+
+
+@dataclass
+class _Task:
+    """A job under its final name, with what is still to do."""
+
+    job: Job
+    record: Record
+    needs_result: bool
+    needs_comparison: bool
+    picture: Picture | None = None
+
+
+class _Write(NamedTuple):
+    job: Job
+    done: Future[None]
+    bytes: int
 
 
 @dataclass
 class JobRunner:
     upscaler: Upscaler
-    format: str | None = None
+    results: ResultFolder
     quality: int | None = None
-    overwrite: bool = False
-    written: int = 0
-    failed: int = 0
+    settings: str = ""
+    """Whatever else the user chose that may change a result."""
+    show_progress: bool = True
+    tally: Counter[str] = field(default_factory=Counter)
+    """How many jobs were "written", "already there" or "failed"."""
 
     def run(self, jobs: Sequence[Job]) -> None:
         """A file that fails is named on the standard error stream and counted, and the rest go on."""
-        readers, writers = ThreadPoolExecutor(2), ThreadPoolExecutor(min(os.cpu_count() or 1, 12))
-        reads = deque(readers.submit(self.upscaler.read, job.source, self.format) for job in jobs[:_READ_AHEAD])
-        writes: deque[tuple[Job, Future[None], float]] = deque()
-        bar = tqdm(total=len(jobs), disable=None, bar_format="{l_bar}{bar}| {n:.1f}/{total} [{elapsed}<{remaining}]")
-        try:
-            for index, job in enumerate(jobs):
-                read = reads.popleft()
-                if index + _READ_AHEAD < len(jobs):
-                    reads.append(readers.submit(self.upscaler.read, jobs[index + _READ_AHEAD].source, self.format))
-                try:
-                    picture = read.result()
-                    size = sum(frame.nbytes for frame in picture.frames) * self.upscaler.scale**2
-                    while writes and (writes[0][1].done() or size + sum(w[2] for w in writes) > _UNWRITTEN_BYTES):
-                        self._settle(*writes.popleft()[:2])
-                    write = writers.submit(self._write, job, picture, self._enlarge(job, picture, bar))
-                    writes.append((job, write, size))
-                except (UserError, MemoryError) as error:
-                    self._fail(job, error)
+        writes: deque[_Write] = deque()
+        with (
+            self.results.claim(jobs),
+            ThreadPoolExecutor(min(usable_cores(), _MAX_WRITERS)) as writers,
+            closing(read_ahead(self._prepare, jobs, _READERS)) as tasks,  # type: ignore[type-var]
+            tqdm(total=len(jobs), disable=None if self.show_progress else True, bar_format=_BAR) as bar,
+        ):
+            for index, (job, prepared) in enumerate(tasks):
+                with self._failure_counted(job):
+                    task = prepared.result()
+                    if task.job.target != job.target and task.needs_result:
+                        tqdm.write(f"{job.source}: goes to {task.job.target}; {job.target.name} is taken.", sys.stderr)
+                    if task.picture is None:
+                        self.tally["already there"] += 1
+                    else:
+                        size = self._result_bytes(task.picture)
+                        self._make_room(writes, size)
+                        result = self._enlarge(job, task.picture, bar) if task.needs_result else None
+                        writes.append(_Write(job, writers.submit(self._write, task, task.picture, result), size))
                 bar.update(index + 1 - bar.n)
             while writes:
-                self._settle(*writes.popleft()[:2])
-        finally:
-            bar.close()
-            readers.shutdown(cancel_futures=True)
-            writers.shutdown()
+                self._settle(writes.popleft())
 
-    def _keeps_result(self, job: Job) -> bool:
-        """Whether only the comparison is still to be made."""
-        return not self.overwrite and job.target.is_file()
+    @property
+    def _format(self) -> str | None:
+        suffix = self.results.plan.suffix
+        return format_of(f"name{suffix}") if suffix else None
 
-    def _enlarge(self, job: Job, picture: Picture, bar: tqdm) -> Picture | None:
-        if self._keeps_result(job):
-            return None
+    def _prepare(self, job: Job) -> _Task:
+        settings = f"{self.upscaler.fingerprint} {self.settings} format={self._format} quality={self.quality}"
+        job, record = self.results.place(job, settings)
+        needs_result = self.results.finished(job.target, record) is None
+        needs_comparison = job.compare and (needs_result or self.results.finished(job.comparison, record) is None)
+        task = _Task(job, record, needs_result, needs_comparison)
+        if needs_result or needs_comparison:
+            task.picture = self.upscaler.read(job.source, self._format)
+        return task
+
+    def _result_bytes(self, picture: Picture) -> int:
+        width, height = self.upscaler.output_size(picture.frames[0].shape[1], picture.frames[0].shape[0])
+        return len(picture.frames) * width * height * picture.frames[0][0, 0].nbytes
+
+    def _make_room(self, writes: deque[_Write], size: int) -> None:
+        while writes and (writes[0].done.done() or size + sum(write.bytes for write in writes) > _UNWRITTEN_BYTES):
+            self._settle(writes.popleft())
+
+    def _enlarge(self, job: Job, picture: Picture, bar: tqdm) -> Picture:
         try:
             return self.upscaler.enlarge_picture(picture, lambda share: bar.update(0.999 * share))
         except UserError as error:
             raise UserError(f"{job.source}: {error}") from error
 
-    def _write(self, job: Job, before: Picture, after: Picture | None) -> None:
+    def _write(self, task: _Task, before: Picture, after: Picture | None) -> None:
+        job = task.job
+        self.results.remove_outdated(job.comparison, task.record)
         if after is not None:
-            write_picture(job.target, after, self.format or before.format, self.quality)
-        if job.comparison:
-            write_rgb(job.comparison, comparison(before, after or read_picture(job.target, first_only=True)))
+            with self.results.writing(job.target, task.record):
+                write_picture(job.target, after, self._format or before.format, self.quality)
+        if task.needs_comparison:
+            sheet = comparison(before, after or read_picture(job.target, first_only=True))
+            with self.results.writing(job.comparison, task.record):
+                write_rgb(job.comparison, sheet)
 
-    def _settle(self, job: Job, write: Future[None]) -> None:
+    def _settle(self, write: _Write) -> None:
+        with self._failure_counted(write.job):
+            write.done.result()
+            self.tally["written"] += 1
+
+    @contextmanager
+    def _failure_counted(self, job: Job) -> Iterator[None]:
         try:
-            write.result()
-        except (UserError, MemoryError) as error:
-            self._fail(job, error)
-        else:
-            self.written += 1
-
-    def _fail(self, job: Job, error: Exception) -> None:
-        self.failed += 1
-        tqdm.write(str(error) if isinstance(error, UserError) else f"{job.source}: out of memory.", sys.stderr)
+            yield
+        except (UserError, OSError, MemoryError) as error:
+            self.tally["failed"] += 1
+            tqdm.write(f"{job.source}: out of memory." if isinstance(error, MemoryError) else str(error), sys.stderr)

@@ -1,15 +1,16 @@
 """Which file `supgan upscale` writes for each input, such that nothing is lost."""
 
+import mimetypes
 import os
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
 from supgan_data.errors import UserError
-from supgan_data.listing.folders import find_images
+from supgan_data.listing.folders import find_files
 from supgan_data.pictures.formats import FORMATS, IMAGE_SUFFIXES, format_of
 
 
@@ -17,51 +18,109 @@ from supgan_data.pictures.formats import FORMATS, IMAGE_SUFFIXES, format_of
 class Job:
     source: Path
     target: Path
-    comparison: Path | None
+    compare: bool = False
 
-    def is_finished(self) -> bool:
-        return self.target.is_file() and (self.comparison is None or self.comparison.is_file())
+    @property
+    def comparison(self) -> Path:
+        return self.target.with_name(f"{self.target.name}.compare.png")
+
+    @property
+    def outputs(self) -> list[Path]:
+        return [self.target, self.comparison] if self.compare else [self.target]
 
 
-def plan_jobs(inputs: Sequence[Path], output: Path, suffix: str | None, compare: bool) -> list[Job]:
-    """`suffix`, such as ".png", is that of the format to convert to. Raises before anything is written."""
+@dataclass(frozen=True)
+class Plan:
+    folder: Path
+    jobs: list[Job]
+    one_file: bool
+    """Whether the output was given as the name of the one result."""
+    suffix: str | None
+    """Of the format to convert to, such as ".png"."""
+    passed_over: Counter[str]
+    """How many files of each other ending the input folders hold."""
+
+
+def make_plan(inputs: Sequence[Path], output: str, suffix: str | None = None, compare: bool = False) -> Plan:
+    """`output` is as it was typed: a closing slash makes it a folder. Raises before anything is written."""
     if missing := [f"{path}: no such file or folder." for path in inputs if not path.exists()]:
         raise UserError("\n".join(missing))
-    if output.exists() and not output.is_dir():
-        raise UserError(f"{output}: is a file. The output must be a folder.")
-    names = _told_apart(_find_sources(inputs, output))
-    if suffix:
-        names = _converted(names, suffix)
-    names = _numbered(names)
-    jobs = [
-        Job(source, output / name, output / f"{name}.compare.png" if compare else None)
-        for source, name in names.items()
-    ]
+    if suffix and suffix not in IMAGE_SUFFIXES:
+        raise UserError(f"--format {suffix[1:]} is not known. Choose from {_endings()}")
+    passed_over: Counter[str] = Counter()
+    folder, one_file = Path(output), _names_a_file(output)
+    if one_file:
+        folder, names = folder.parent, _only_name(inputs, folder, suffix)
+        suffix = Path(output).suffix.lower()
+    else:
+        if folder.exists() and not folder.is_dir():
+            raise UserError(f"{folder}: is a file. The output must be a folder, or be named as a picture.")
+        names = _told_apart(_find_sources(inputs, folder, passed_over))
+        if suffix:
+            names = _converted(names, suffix)
+        names = _numbered(names)
+    jobs = [Job(source, folder / name, compare) for source, name in names.items()]
     _check_nothing_is_lost(jobs)
-    return jobs
+    return Plan(folder, jobs, one_file, suffix, passed_over)
 
 
-def _find_sources(inputs: Sequence[Path], output: Path) -> dict[Path, Path]:
-    """Each picture, once, with its path below the output folder."""
+def _endings() -> str:
+    return " ".join(sorted(IMAGE_SUFFIXES))
+
+
+def _names_a_file(output: str) -> bool:
+    """By its ending, which may be that of a format that cannot be written: nobody wants a folder called out.pdf."""
+    if output.endswith(("/", os.sep)) or os.path.isdir(output):
+        return False
+    suffix = Path(output).suffix.lower()
+    media_type = mimetypes.guess_type(f"name{suffix}")[0] or ""
+    return suffix in IMAGE_SUFFIXES or media_type.startswith(("image/", "video/", "application/pdf"))
+
+
+def _only_name(inputs: Sequence[Path], target: Path, suffix: str | None) -> dict[Path, Path]:
+    if len(inputs) > 1 or inputs[0].is_dir():
+        raise UserError(f"{target}: names one file, so the input must be one file. For a folder, end it in a slash.")
+    format = format_of(target)
+    if suffix and suffix not in FORMATS[format].suffixes:
+        raise UserError(f"{target}: its ending is not that of --format {suffix[1:]}.")
+    return {inputs[0]: Path(target.name)}
+
+
+def _find_sources(inputs: Sequence[Path], output: Path, passed_over: Counter[str]) -> dict[Path, Path]:
+    """Each picture, once, with its path below the output folder. Other files are counted in `passed_over`."""
     found: dict[str, tuple[Path, Path]] = {}
     results = output.resolve()
     folders = {path.resolve() for path in inputs if path.is_dir()}
-    for path in inputs:
+    for path in dict.fromkeys(inputs):
         if not path.is_dir():
             found.setdefault(os.path.abspath(path), (path, Path(path.name)))
             continue
         prefix = Path(path.resolve().name if len(folders) > 1 else "")
-        names = find_images(path)
+        files = [Path(name) for name in find_files(path)]
         if not path.resolve().is_relative_to(results):  # earlier results inside the input folder are no inputs
-            names = [name for name in names if not (path / name).parent.resolve().is_relative_to(results)]
+            files = [name for name in files if not (path / name).parent.resolve().is_relative_to(results)]
+        names = [name for name in files if name.suffix.lower() in IMAGE_SUFFIXES]
+        others = Counter(name.suffix.lower() for name in files if name.suffix.lower() not in IMAGE_SUFFIXES)
         if not names:
-            raise UserError(f"{path}: holds no pictures. These endings count: {' '.join(sorted(IMAGE_SUFFIXES))}")
+            only = f", only {by_kind(others)}" if others else ""
+            raise UserError(f"{path}: holds no pictures{only}. These endings count: {_endings()}")
+        passed_over.update(others)
         for name in names:
             found.setdefault(os.path.abspath(path / name), (path / name, prefix / name))
     return dict(found.values())
 
 
-def _key(path: Path) -> str:
+def by_kind(endings: Counter[str]) -> str:
+    """Such as "12 .cr2, 1 .pdf"."""
+    return ", ".join(f"{number} {ending or 'without an ending'}" for ending, number in endings.most_common())
+
+
+def numbered_names(path: Path) -> Iterator[Path]:
+    """For a.png: "a (2).png", "a (3).png" and so on."""
+    return (path.with_stem(f"{path.stem} ({number})") for number in count(2))
+
+
+def name_key(path: Path) -> str:
     """Equal for names that are one file on a Mac, on Windows or on a memory card."""
     return unicodedata.normalize("NFC", str(path)).casefold()
 
@@ -70,7 +129,7 @@ def _told_apart(names: dict[Path, Path]) -> dict[Path, Path]:
     """Namesakes from different folders keep as much of their paths as tells them apart."""
     groups = defaultdict(list)
     for source, name in names.items():
-        groups[_key(name)].append(source)
+        groups[name_key(name)].append(source)
     names = dict(names)
     for group in groups.values():
         if len({source.parent for source in group}) > 1:
@@ -83,22 +142,24 @@ def _converted(names: dict[Path, Path], suffix: str) -> dict[Path, Path]:
     """a.jpg becomes a.png, or a.jpg.png where a.png or a.tif wants that name too."""
     suffixes = FORMATS[format_of(f"name{suffix}")].suffixes
     short = {s: name if name.suffix.lower() in suffixes else name.with_suffix(suffix) for s, name in names.items()}
-    wanted = Counter(map(_key, short.values()))
+    wanted = Counter(map(name_key, short.values()))
     return {
-        source: short[source] if wanted[_key(short[source])] == 1 or short[source] == name else Path(f"{name}{suffix}")
+        source: short[source]
+        if wanted[name_key(short[source])] == 1 or short[source] == name
+        else Path(f"{name}{suffix}")
         for source, name in names.items()
     }
 
 
 def _numbered(names: dict[Path, Path]) -> dict[Path, Path]:
     """Names that still clash, such as a.png and A.png, get a number: "a (2).png"."""
-    wanted = set(map(_key, names.values()))
+    wanted = set(map(name_key, names.values()))
     given: dict[str, tuple[Path, Path]] = {}
     for source, name in names.items():
-        free, numbers = name, count(2)
-        while _key(free) in given or (free != name and _key(free) in wanted):
-            free = name.with_stem(f"{name.stem} ({next(numbers)})")
-        given[_key(free)] = source, free
+        free, others = name, numbered_names(name)
+        while name_key(free) in given or (free != name and name_key(free) in wanted):
+            free = next(others)
+        given[name_key(free)] = source, free
     return dict(given.values())
 
 
@@ -114,9 +175,9 @@ def _check_nothing_is_lost(jobs: Sequence[Job]) -> None:
     sources = {_identity(job.source) for job in jobs} - {None}
     writers: dict[str, Path] = {}
     for job in jobs:
-        for path in filter(None, (job.target, job.comparison)):
+        for path in job.outputs:
             if _identity(path) in sources:
-                raise UserError(f"{path}: is an input, which is never overwritten. Choose another output folder.")
-            other = writers.setdefault(_key(path), job.source)
+                raise UserError(f"{path}: is an input, which is never overwritten. Choose another output.")
+            other = writers.setdefault(name_key(path), job.source)
             if other != job.source:
                 raise UserError(f"{other} and {job.source} would both be written to {path}. Rename one of them.")
