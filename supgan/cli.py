@@ -13,6 +13,7 @@ COMMANDS = {
     "prepare": "cut photos into training sub-images, or make degraded validation pairs",
     "preview": "draw the training pairs that an option file makes",
     "upscale": "enlarge pictures",
+    "models": "list the published models that can be used by name",
     "export": "convert a checkpoint to ONNX or safetensors",
     "score": "score a folder of results",
     "report": "make tables, curves and a comparison page from runs",

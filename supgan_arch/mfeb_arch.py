@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from .kernels.constants import SLOPE
 from .layers.dense_block import Trunk
 from .layers.precision import in_float32
+from .traits import MARGIN, Traits
 
 # (kernel size, channels) of each convolution in the five pathways.
 PATHWAYS = (
@@ -20,6 +21,7 @@ PATHWAYS = (
     ((1, 32), (3, 40), (3, 48), (5, 64)),
     ((1, 32), (3, 40), (3, 48), (5, 56), (5, 64)),
 )
+_REACH = 17  # input pixels that all layers but the trunk's see
 # RRDBNet's names and ours. They differ so that no tool takes our files for plain ESRGANs and drops the MFEB.
 _FROM_ESRGAN = {
     "conv_first": "stem",
@@ -62,6 +64,17 @@ class MFEB(nn.Module):
         return self.mix(features)[..., :height, :width]
 
 
+class PlainTrunk(nn.Sequential):
+    """Convolutions in a row, for small models. Each starts near the identity, so that depth does not slow learning."""
+
+    def __init__(self, num_feat: int, num_block: int) -> None:
+        super().__init__()
+        for _ in range(num_block):
+            conv = _conv(num_feat, num_feat)
+            conv.weight.data.mul_(0.3).add_(nn.init.dirac_(torch.empty_like(conv.weight)))
+            self.extend([conv, nn.LeakyReLU(SLOPE, inplace=True)])
+
+
 class ESRGANHead(nn.Module):
     """Real-ESRGAN's ×4 upsampler."""
 
@@ -95,8 +108,7 @@ class LightHead(nn.Module):
 class MFEBGenerator(nn.Module):
     """(B, num_in_ch, H, W) to (B, num_out_ch, scale·H, scale·W), for any H and W.
 
-    As in Real-ESRGAN, ×2 and ×1 first fold the input into channels. Tiles of one picture must start at multiples
-    of `tile_multiple`, to share the grid of sub-images.
+    As in Real-ESRGAN, ×2 and ×1 first fold the input into channels.
     """
 
     def __init__(
@@ -108,17 +120,20 @@ class MFEBGenerator(nn.Module):
         num_block: int = 23,
         num_grow_ch: int = 32,
         upsampler: Literal["esrgan", "light"] = "esrgan",
+        trunk: Literal["rrdb", "plain"] = "rrdb",
     ) -> None:
         super().__init__()
         if scale not in (1, 2, 4):
             raise ValueError(f"scale must be 1, 2 or 4, not {scale}")
         self.scale = scale
         self.fold = 4 // scale
-        self.tile_multiple = 2 * self.fold
+        reach = _REACH + (15 if trunk == "rrdb" else 1) * num_block
+        margin = min(MARGIN, reach) * self.fold
+        self.traits = Traits(scale, tile_multiple=2 * self.fold, margin=margin, fold=self.fold, supports_half=True)
         channels = num_in_ch * self.fold**2
         self.stem = _conv(channels, num_feat)
         self.mfeb = MFEB(channels, num_feat)
-        self.trunk = Trunk(num_feat, num_grow_ch, num_block)
+        self.trunk = Trunk(num_feat, num_grow_ch, num_block) if trunk == "rrdb" else PlainTrunk(num_feat, num_block)
         self.trunk_out = _conv(num_feat, num_feat)
         self.head = LightHead(num_feat, num_out_ch, scale) if upsampler == "light" else ESRGANHead(num_feat, num_out_ch)
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .layers.pyramid_attention import SCALES, Kernel, PyramidAttention
+from .traits import Traits
 
 # The last layer has 81·64 inputs. Undamped, one step of Adam moves its output by more than the detail it has to learn.
 DETAIL_GAIN = 0.1
@@ -34,8 +35,7 @@ class PAMSRGANGenerator(nn.Module):
     """Eq. 5: (B, num_in_ch, H, W) to (B, num_out_ch, scale·H, scale·W), for any H and W.
 
     The layers predict what the bicubic enlargement lacks, so training starts from bicubic's score, and pixels keep
-    the input's precision under autocast. Tiles must start at multiples of `tile_multiple`, to share the attention's
-    windows.
+    the input's precision under autocast.
     """
 
     def __init__(
@@ -71,10 +71,10 @@ class PAMSRGANGenerator(nn.Module):
             parameter.data.mul_(0.1)
         # Built last, so that one seed gives both arms of the ablation the same other weights.
         self.attention: nn.Module = nn.Identity()
-        self.tile_multiple = 1
+        self.traits = Traits(scale, tile_multiple=1)
         if attention:
             self.attention = PyramidAttention(num_feat, attention_scales, attention_window, attention_kernel)
-            self.tile_multiple = self.attention.stride
+            self.traits = Traits(scale, tile_multiple=self.attention.stride)
 
     def forward(self, image: Tensor) -> Tensor:
         features = self.stem(image - 0.5)

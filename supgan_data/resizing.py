@@ -30,15 +30,19 @@ def _average_rows(image: Tensor, count: int) -> Tensor:
     return F.adaptive_avg_pool2d(columns, (count, 1)).permute(0, 2, 3, 1).reshape(*image.shape[:2], count, -1)
 
 
+def quadrants(height: int, width: int) -> list[tuple[slice, slice]]:
+    """The rows and columns of the four patches, row by row."""
+    rows, columns = ((slice(0, side // 2), slice(side // 2, side)) for side in (height, width))
+    return list(product(rows, columns))
+
+
 def four_patch_resize(image: Tensor, size: tuple[int, int], modes: Tensor) -> Tensor:
     """§3.2: resize with a mode for each quadrant of each sample. `modes`, (B, 4), indexes `MODES` row by row.
 
     Every quadrant samples the grid of the whole picture, so nothing moves against the ground truth.
     """
-    row, column = size[0] // 2, size[1] // 2
-    halves = product((slice(row), slice(row, None)), (slice(column), slice(column, None)))
     chosen = image.new_empty(len(image), 1, *size)
-    for quadrant, (rows, columns) in enumerate(halves):
+    for quadrant, (rows, columns) in enumerate(quadrants(*size)):
         chosen[..., rows, columns] = modes[:, quadrant, None, None, None]
     result = resize(image, size, MODES[0])
     for index, mode in enumerate(MODES[1:], 1):

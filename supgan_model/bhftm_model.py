@@ -10,7 +10,8 @@ from supgan_data.batching.pair_maker import PairMaker
 from supgan_data.errors import UserError
 
 from . import metrics, ranks
-from .networks.generator import load_generator
+from .inference.engine import Engine
+from .networks.generator import LoadedGenerator, load_generator, rebuild_generator
 from .objective import Objective
 from .options.schema import BHFTMOptions, Validation
 from .scoring.from_network import score_dataset
@@ -34,6 +35,7 @@ class BHFTMModel(ResumableModel[BHFTMOptions]):
         self.objective = Objective(options, self.net_g, self.net_d)
         self.objective.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.prepare_training(self.objective, *self.objective.perceptual.values())
+        self.objective.ema = self.ema
         self.pairs = PairMaker(options, options.queue_size, self.device, self.seed, ranks.rank())
 
     def _network_to_test(self) -> torch.nn.Module:
@@ -46,7 +48,15 @@ class BHFTMModel(ResumableModel[BHFTMOptions]):
         generator = load_generator(path)
         if generator.scale != self.options.scale:
             raise UserError(f"{path} enlarges ×{generator.scale}, but scale is {self.options.scale}.")
-        return generator.to(self.device)
+        return generator
+
+    def _generator_to_score(self) -> LoadedGenerator:
+        """What `supgan upscale` would load from a checkpoint of now."""
+        if isinstance(self.net_g, LoadedGenerator):
+            return self.net_g
+        assert self.options.network_g is not None
+        state = (self.net_g if self.ema is None else self.ema).state_dict()
+        return rebuild_generator(self.options.network_g, {key: value.cpu() for key, value in state.items()})
 
     def feed_data(self, data: dict[str, Any]) -> None:
         self.note_skipped(data)
@@ -69,10 +79,8 @@ class BHFTMModel(ResumableModel[BHFTMOptions]):
         suffix = self.step if self.is_train else self.val.suffix
         folder = Path(self.opt["path"]["visualization"], name)
         scores = score_dataset(
-            self.net_g if self.ema is None else self.ema,
+            Engine(self._generator_to_score(), self.device, self.val.precision),
             dataset,
-            scale=self.options.scale,
-            device=self.device,
             metrics=self.metrics,
             image_path=(lambda stem: folder / f"{stem}{f'_{suffix}' if suffix else ''}.png") if save_img else None,
             cancelled=lambda: self.stop_requested,

@@ -1,35 +1,36 @@
 """The training step of every super-resolution recipe: Algorithm 1 and Eq. 2."""
 
 import torch
-from basicsr.losses.gan_loss import GANLoss
 from torch import Tensor, nn
 
+from supgan_arch.layers.precision import without_autocast
 from supgan_data.batching.pair_maker import Pairs
 from supgan_data.degradation.filters import from_levels, unsharp_mask
 
-from .losses import (
-    Losses,
-    LPIPSLoss,
-    PerceptualLoss,
-    discriminator_losses,
-    feature_matching_loss,
-    generator_loss,
-    grid_loss,
-    pixel_loss,
-    pixel_weight,
-)
+from .losses import Losses, build_loss
+from .losses.adversarial import discriminator_losses, generator_loss
+from .losses.pixel import artefact_map, pixel_weight
 from .options.recipe import BHFTM, GANTraining
 from .options.schema import BHFTMOptions
 
+ADVERSARIAL = ("gan", "feature_matching")
+"""The losses that take a discriminator's results, and not pictures."""
+_LOGGED_AS = {"pixel": "pix", "perceptual": "percep", "feature_matching": "fm"}
+
+
+def bhftm_factors(recipe: GANTraining, edge_share: Tensor) -> Tensor:
+    """Eq. 3 for each sample, (B,), or ones without BHFTM."""
+    if (bhftm := recipe.bhftm_opt) is None:
+        return torch.ones_like(edge_share)
+    floor = bhftm.floor
+    if floor is None:  # at α = 0, only a perceptual loss ties the output to the ground truth
+        floor = 0.0 if any(block.perceptual for block in recipe.losses.values()) else 1.0
+    return pixel_weight(edge_share, bhftm.threshold, bhftm.gain, floor)
+
 
 def sample_weights(recipe: GANTraining, edge_share: Tensor) -> Tensor:
-    """α of each sample, (B,): the pixel loss's weight, times Eq. 3 if BHFTM is on."""
-    weight = recipe.pixel_opt.loss_weight if recipe.pixel_opt else 0.0
-    if (bhftm := recipe.bhftm_opt) is None:
-        return torch.full_like(edge_share, weight)
-    # At α = 0, only a perceptual loss ties the output to the ground truth.
-    floor = float(not (recipe.perceptual_opt or recipe.lpips_opt)) if bhftm.floor is None else bhftm.floor
-    return weight * pixel_weight(edge_share, bhftm.threshold, bhftm.gain, floor)
+    """α of each sample, (B,): the pixel loss's own weight, times BHFTM's factor."""
+    return (recipe.pixel_opt.weight if recipe.pixel_opt else 0.0) * bhftm_factors(recipe, edge_share)
 
 
 class Objective(nn.Module):
@@ -41,43 +42,54 @@ class Objective(nn.Module):
     def __init__(self, options: BHFTMOptions, net_g: nn.Module, net_d: nn.Module | None) -> None:
         super().__init__()
         assert options.train is not None
-        self.recipe = recipe = options.train
-        self.net_g, self.net_d, self.scale = net_g, net_d, options.scale
-        self.perceptual = nn.ModuleDict()
-        if recipe.perceptual_opt:
-            self.perceptual["l_g_percep"] = PerceptualLoss(recipe.perceptual_opt)
-        if recipe.lpips_opt:
-            self.perceptual["l_g_lpips"] = LPIPSLoss(recipe.lpips_opt)
-        if gan := recipe.gan_opt:
-            self.criterion = GANLoss(gan.gan_type, gan.real_label_val, gan.fake_label_val)
+        self.recipe = options.train
+        self.net_g, self.net_d = net_g, net_d
+        self.ema: nn.Module | None = None
+        blocks = self.recipe.losses
+        self.criteria = {name: build_loss(block, options.scale) for name, block in blocks.items()}
+        self._modules_of_losses = nn.ModuleList(loss for loss in self.criteria.values() if isinstance(loss, nn.Module))
+        self.perceptual = {name: self.criteria[name] for name, block in blocks.items() if block.perceptual}
         l1_gt_usm = bool(options.gt_usm) if options.l1_gt_usm is None else options.l1_gt_usm
         self.sharpened = (l1_gt_usm, options.percep_gt_usm, options.gan_gt_usm)
 
     def forward(self, pairs: Pairs) -> tuple[Losses, Losses]:
-        recipe, edge_share = self.recipe, pairs["edge_share"]
+        recipe, criteria, edge_share = self.recipe, self.criteria, pairs["edge_share"]
         lq, (pixel_gt, perceptual_gt, real_gt) = _as_floats(pairs["lq"]), self._targets(pairs["gt"])
-        output = self.net_g(lq)
+        output = self.net_g(lq).float()
         terms, losses = {}, {}
         log = {"edge_rich": (edge_share > (recipe.bhftm_opt or BHFTM()).threshold).float().mean()}
 
+        for name in criteria:
+            if name == "pixel" and recipe.bhftm_opt:
+                samples = zip(output.split(1), pixel_gt.split(1), strict=True)
+                each = torch.stack([self._compare(name, *sample) for sample in samples])
+                terms[name] = (bhftm_factors(recipe, edge_share) * each).mean()
+            elif name == "ldl" and self.ema is not None:
+                weights = artefact_map(output, self.ema(lq).float(), pixel_gt)
+                terms[name] = self._compare(name, weights * output, weights * pixel_gt)
+            elif name not in ADVERSARIAL:
+                terms[name] = self._compare(name, output, perceptual_gt if name in self.perceptual else pixel_gt)
         if recipe.pixel_opt:
-            alpha = sample_weights(recipe, edge_share)
-            terms["l_g_pix"] = (alpha * pixel_loss(output, pixel_gt, recipe.pixel_opt.type)).mean()
-            log["alpha"] = alpha.mean()
-        if recipe.grid_opt:
-            terms["l_g_grid"] = recipe.grid_opt.loss_weight * grid_loss(output, pixel_gt, self.scale)
-        terms |= {name: loss(output, perceptual_gt) for name, loss in self.perceptual.items()}
+            log["alpha"] = sample_weights(recipe, edge_share).mean()
         if gan := recipe.gan_opt:
             (real, real_features), (fake, fake_features) = self._judge(real_gt), self._judge(output)
-            terms["l_g_gan"] = gan.loss_weight * generator_loss(self.criterion, real, fake, gan.relativistic)
-            if matching := recipe.feature_matching_opt:
-                terms["l_g_fm"] = matching.loss_weight * feature_matching_loss(real_features, fake_features)
-            log["l_d_real"], log["l_d_fake"] = discriminator_losses(self.criterion, real, fake, gan.relativistic)
+            terms["gan"] = generator_loss(criteria["gan"], real, fake, gan.relativistic)
+            if recipe.feature_matching_opt:
+                terms["feature_matching"] = criteria["feature_matching"](fake_features, real_features)
+            log["l_d_real"], log["l_d_fake"] = discriminator_losses(criteria["gan"], real, fake, gan.relativistic)
             log["out_d_real"], log["out_d_fake"] = real.mean(), fake.mean()
             losses["d"] = log["l_d_real"] + log["l_d_fake"]
 
         losses["g"] = torch.stack(list(terms.values())).sum()
-        return losses, {"l_g_total": losses["g"]} | terms | log
+        logged = {f"l_g_{_LOGGED_AS.get(name, name)}": term for name, term in terms.items()}
+        return losses, {"l_g_total": losses["g"]} | logged | log
+
+    def _compare(self, name: str, output: Tensor, target: Tensor) -> Tensor:
+        """Only a loss with a network of its own runs in the networks' precision."""
+        if name in self.perceptual:
+            return self.criteria[name](output, target).float()
+        with without_autocast(output):
+            return self.criteria[name](output, target)
 
     def _targets(self, levels: Tensor) -> list[Tensor]:
         plain = _as_floats(levels)

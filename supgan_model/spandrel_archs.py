@@ -16,15 +16,17 @@ def _mfeb_options(state: StateDict) -> dict[str, Any]:
     channels = state["head.subpixel.weight"].shape[0] // 16 if light else state["head.out.weight"].shape[0]
     num_feat, folded = state["stem.weight"].shape[:2]
     fold = {4 * channels: 2, 16 * channels: 4}.get(folded, 1)
-    num_block = get_seq_len(state, "trunk")
+    plain = "trunk.0.weight" in state
+    num_block = (get_seq_len(state, "trunk") + 1) // 2 if plain else get_seq_len(state, "trunk")
     return {
         "num_in_ch": folded // fold**2,
         "num_out_ch": channels,
         "scale": 4 // fold,
         "num_feat": num_feat,
         "num_block": num_block,
-        "num_grow_ch": state["trunk.0.rdb1.conv1.weight"].shape[0] if num_block else 32,
+        "num_grow_ch": state["trunk.0.rdb1.conv1.weight"].shape[0] if num_block and not plain else 32,
         "upsampler": "light" if light else "esrgan",
+        "trunk": "plain" if plain else "rrdb",
     }
 
 

@@ -77,7 +77,7 @@ class Upscaler:
         if detector is not None and face_model is None:
             raise UserError("a detector is only used with a face model. Give one, or leave the detector out.")
         self.device = best_device(device)
-        path = DEFAULT_MODEL if model is None else Path(model).expanduser()
+        path = DEFAULT_MODEL if model is None else model
         generator = load_generator(path)
         if generator.purpose == "FaceSR":
             raise UserError(f"{path}: {generator.name} works on aligned faces only. Give it as the face model.")

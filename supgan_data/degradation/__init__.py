@@ -4,23 +4,22 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from .bicubic import reduce_bicubic
-from .bsrgan import shuffled
+from . import bicubic, bsrgan, everyday, realesrgan
 from .draws import Draws
 from .filters import from_levels, to_uint8, unsharp_mask
 from .options import DegradationOptions
-from .realesrgan import high_order
+
+CHAINS = {
+    "realesrgan": realesrgan.degrade,
+    "bsrgan": bsrgan.degrade,
+    "everyday": everyday.degrade,
+    "bicubic": bicubic.degrade,
+}
 
 
 def degrade(gt: Tensor, kernels: Mapping[str, Tensor], options: DegradationOptions, draws: Draws) -> Tensor:
     """The inputs for a batch of ground truth. Both are uint8."""
-    image = from_levels(gt)
-    if options.degradation == "realesrgan" if options.gt_usm is None else options.gt_usm:
+    image, draws.kernels = from_levels(gt), kernels
+    if options.sharpens:
         image = unsharp_mask(image)
-    if options.degradation == "realesrgan":
-        return to_uint8(high_order(image, kernels, options, draws))
-    if options.degradation == "bsrgan":
-        return to_uint8(shuffled(image, options.scale, draws))
-    if options.four_patch:
-        return to_uint8(draws.resize(image, *(side // options.scale for side in image.shape[-2:])))
-    return to_uint8(reduce_bicubic(image, options.scale))
+    return to_uint8(CHAINS[options.degradation](image, options, draws))

@@ -4,6 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from .draws import Draws
+from .options import DegradationOptions
+
 
 def reduce_bicubic(image: Tensor, scale: int) -> Tensor:
     """Floats (..., H, W), with both sides multiples of `scale`, to (..., H / scale, W / scale). Not rounded."""
@@ -17,3 +20,9 @@ def reduce_bicubic(image: Tensor, scale: int) -> Tensor:
     size_out = (height // scale, width // scale)
     reduced = F.interpolate(image.reshape(1, -1, height, width), size_out, mode="bicubic", antialias=True)
     return reduced.reshape(*batch, *size_out)[..., 2:-2, 2:-2]
+
+
+def degrade(image: Tensor, options: DegradationOptions, draws: Draws) -> Tensor:
+    if options.four_patch:
+        return draws.resize(image, *(side // options.scale for side in image.shape[-2:]))
+    return reduce_bicubic(image, options.scale)

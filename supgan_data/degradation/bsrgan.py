@@ -10,10 +10,12 @@ from torch import Tensor
 from .draws import Draws
 from .filters import blur
 from .noise import GREY, gaussian_noise
+from .options import DegradationOptions
 
 
-def shuffled(image: Tensor, scale: int, draws: Draws) -> Tensor:
+def degrade(image: Tensor, options: DegradationOptions, draws: Draws) -> Tensor:
     """BSRGAN's chain: two blurs, two resizes, noise and JPEG in a random order, and a last JPEG."""
+    scale = options.scale
     low_height, low_width = (side // scale for side in image.shape[-2:])
     if scale == 4 and draws.chance(0.25):
         image, scale = draws.resize(image, 2 * low_height, 2 * low_width), 2

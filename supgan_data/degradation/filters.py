@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 
-def _mirror(image: Tensor, margin: int) -> Tensor:
+def mirror(image: Tensor, margin: int) -> Tensor:
     while margin:
         step = min(margin, min(image.shape[-2:]) - 1)
         image = F.pad(image, (step or margin,) * 4, "reflect" if step else "replicate")
@@ -24,7 +24,7 @@ def _mirror(image: Tensor, margin: int) -> Tensor:
 def blur(image: Tensor, kernels: Tensor) -> Tensor:
     """Filter each sample with its own kernel, (B, k, k), or all with one, (1, k, k). Edges are mirrored."""
     height, width = image.shape[-2:]
-    padded = _mirror(image, kernels.shape[-1] // 2)
+    padded = mirror(image, kernels.shape[-1] // 2)
     size = [16 * next_fast_len(-(-side // 16), real=True) for side in padded.shape[-2:]]  # few sizes, few FFT plans
     spectrum = torch.fft.rfft2(padded, size)
     spectrum *= torch.fft.rfft2(kernels[:, None], size).conj()

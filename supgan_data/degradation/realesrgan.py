@@ -1,7 +1,5 @@
 """Real-ESRGAN's chain."""
 
-from collections.abc import Mapping
-
 import numpy as np
 from torch import Tensor
 
@@ -13,7 +11,7 @@ from .options import DegradationOptions
 _MILD_SHARE = 0.25  # the full chain never leaves an input clean, so a small network learns to erase fine detail
 
 
-def high_order(image: Tensor, kernels: Mapping[str, Tensor], options: DegradationOptions, draws: Draws) -> Tensor:
+def degrade(image: Tensor, options: DegradationOptions, draws: Draws) -> Tensor:
     """Real-ESRGAN's chain: blur, resize, noise and JPEG, twice, with a sinc filter near the end."""
     height, width = image.shape[-2:]
     low_height, low_width = height // options.scale, width // options.scale
@@ -23,7 +21,7 @@ def high_order(image: Tensor, kernels: Mapping[str, Tensor], options: Degradatio
         return not mild or draws.chance(_MILD_SHARE)
 
     def blurred(image: Tensor, kernel: str) -> Tensor:
-        return blur(image, kernels[kernel]) if applies() else image
+        return blur(image, draws.kernels[kernel]) if applies() else image
 
     def resized_and_noisy(image: Tensor, height: int, width: int, order: str) -> Tensor:
         factor = _resize_factor(options, order, draws) if applies() else 1

@@ -13,7 +13,7 @@ from torchvision.ops import box_area, box_convert, nms
 from supgan_arch.retinaface_arch import RetinaFaceDetector, anchors, decode_boxes, decode_points, detector_input
 from supgan_data.errors import UserError
 from supgan_data.pictures.resize import resize
-from supgan_model.networks.download import published_detector
+from supgan_model.networks.download import find_weights
 from supgan_model.networks.weight_files import read_weights
 
 THRESHOLD = 0.9
@@ -101,7 +101,7 @@ def _largest_first(rows: Tensor) -> list[Face]:
 
 def load_detector(path: str | Path | None, device: torch.device | str = "cpu") -> nn.Module:
     """RetinaFace with either of facexlib's backbones, in evaluation mode."""
-    path = path or published_detector()
+    path = find_weights(path or "retinaface")
     state = read_weights(path)
     net = RetinaFaceDetector("resnet50" if "body.conv1.weight" in state else "mobile0.25")
     try:

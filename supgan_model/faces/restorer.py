@@ -1,5 +1,6 @@
 """Restoring the faces of an enlarged picture with a model of their own."""
 
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 
 from supgan_data.errors import UserError
 from supgan_model.inference.devices import best_device
-from supgan_model.inference.enlarge import enlarge
+from supgan_model.inference.engine import Engine
 from supgan_model.networks.generator import load_generator
 
 from .alignment import alignment, scaling, translation, warp, zoom_of
@@ -56,6 +57,11 @@ class FaceRestorer:
             raise UserError(f"{model}: a face model must take and give RGB pictures.")
         self.detector = FaceDetector(load_detector(detector, self.device))
 
+    @cached_property
+    def engine(self) -> Engine:
+        """For a model that enlarges."""
+        return Engine(self.generator, self.device, "float32")
+
     def restore(self, original: np.ndarray, enlarged: np.ndarray) -> np.ndarray:
         """Blend the faces of `original` into `enlarged`, in place. Both are (H, W, 3) float32 RGB in [0, 1]."""
         if not self.strength:
@@ -102,7 +108,7 @@ class FaceRestorer:
     def _run(self, pixels: np.ndarray) -> np.ndarray:
         generator, image = self.generator, torch.tensor(pixels).permute(2, 0, 1)[None]
         if generator.purpose != "FaceSR":
-            output = enlarge(generator, image, generator.scale)
+            output = self.engine.enlarge(image)
         elif type(generator.net).__name__ == "GFPGAN":
             # spandrel hands it [0, 1] and random noise, but it was trained on [-1, 1].
             output = (generator.net(2 * image.to(self.device) - 1, return_rgb=False, randomize_noise=False)[0] + 1) / 2

@@ -34,3 +34,10 @@ def arithmetic(*, tf32: bool = True) -> Iterator[None]:
         yield
     finally:
         cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = before
+
+
+def computes_in_bfloat16(device: torch.device) -> bool:
+    """Whether its hardware does. Elsewhere bfloat16 is emulated, and far slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

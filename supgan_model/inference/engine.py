@@ -10,20 +10,26 @@ import torch
 from torch import Tensor
 
 from supgan_arch.kernels import winograd
+from supgan_arch.traits import MARGIN
 from supgan_data.errors import UserError
-from supgan_model.networks.generator import LoadedGenerator, fold, tile_margin
+from supgan_model.networks.generator import LoadedGenerator
 
 from .backends import rewriting
-from .devices import is_out_of_memory
-from .enlarge import Tiler, tile_side
+from .devices import arithmetic, is_out_of_memory
+from .tiling import Tiler
 
 Precision = Literal["auto", "float32", "float16"]
 
+_SIDES = {"cpu": 512, "mps": 640, "cuda": 1024}
 # Rewritten networks take about 2 kB a pixel. The deep ones need large tiles to make up for their margins.
 _CPU_SIDE_SHALLOW, _CPU_SIDE_DEEP = 576, 768
 _TUNE_AFTER_SECONDS = 2.0  # about what compiling the GPU kernels takes, so waiting for it at most doubles a job
 _GRAPH_PIXELS = 512**2  # beyond this the GPU, not launching its kernels, sets the pace
 _MAX_GRAPHS = 8
+
+
+class NotFinite(UserError):
+    """The network gave NaN or infinite values, even in float32."""
 
 
 class Engine:
@@ -36,17 +42,27 @@ class Engine:
             raise UserError(f"precision must be auto, float32 or float16, not {precision}.")
         self.generator = generator
         self.device = device
-        half = precision == "float16" or (precision == "auto" and generator.supports_half and _half_is_fast(device))
+        half = precision == "float16" or (
+            precision == "auto" and generator.traits.supports_half and _half_is_fast(device)
+        )
         self._load(torch.float16 if half else torch.float32)
 
-        margin = rewriting.margin_for(generator.net)
         if tile is not None and tile < 1:
             raise UserError(f"the tile size must be positive, not {tile}.")
-        side = tile_side(device)
-        if self._known and device.type == "cpu":
-            side = _CPU_SIDE_SHALLOW if margin < tile_margin(generator.net) else _CPU_SIDE_DEEP
-        side = side * fold(generator.net) if tile is None else tile + 2 * margin
-        self.tiler = Tiler(self.forward, generator.scale, side, margin, generator.tile_multiple)
+        traits = generator.traits
+        side = self._tile_side() if tile is None else tile + 2 * traits.margin
+        self.tiler = Tiler(self.forward, traits.scale, side, traits.margin, traits.tile_multiple)
+
+    def _tile_side(self) -> int:
+        traits = self.generator.traits
+        side = _SIDES.get(self.device.type, _SIDES["mps"])
+        if self._known and self.device.type == "cpu":
+            side = _CPU_SIDE_SHALLOW if traits.margin < MARGIN * traits.fold else _CPU_SIDE_DEEP
+        return side * traits.fold * (1 if traits.suits_tiles else 2)
+
+    def enlarge(self, image: Tensor) -> Tensor:
+        """(1, C, H, W) in [0, 1] to float32 (1, C, scale·H, scale·W), on the device that `image` is on."""
+        return self.tiler.whole(image)
 
     def _load(self, dtype: torch.dtype) -> None:
         self.dtype = dtype
@@ -92,7 +108,7 @@ class Engine:
         start = time.perf_counter()
         source = tile.to(self.device, self.dtype, memory_format=torch.channels_last, copy=True)
         if self.device.type == "cuda":
-            with torch.cuda.device(self.device):
+            with torch.cuda.device(self.device), arithmetic(tf32=torch.backends.cudnn.allow_tf32):
                 result = self._on_cuda(source)
         else:
             result = self._model(source).float()
@@ -100,7 +116,7 @@ class Engine:
             self._seconds_run += time.perf_counter() - start
             return result
         if self.dtype == torch.float32:
-            raise UserError("the model gives NaN or infinite values. Its weights are damaged, or training diverged.")
+            raise NotFinite("the model gives NaN or infinite values. Its weights are damaged, or training diverged.")
         self._load(torch.float32)
         return self.forward(tile)
 

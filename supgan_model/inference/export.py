@@ -50,7 +50,7 @@ class _Traceable(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         generator, (height, width) = self.generator, image.shape[-2:]
-        multiple = generator.size_multiple
+        multiple = generator.traits.size_multiple
         if multiple > 1:
             right, bottom = ((multiple - side % multiple) % multiple for side in (width, height))
             image = F.pad(image, (0, right, 0, bottom), "reflect")

@@ -1,8 +1,17 @@
 """Cutting a picture into overlapping tiles."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from supgan_arch.traits import MARGIN
+from supgan_data.errors import UserError
+
+from .devices import is_out_of_memory
 
 
 @dataclass(frozen=True)
@@ -45,3 +54,55 @@ def tiles(height: int, width: int, side: int, margin: int, multiple: int = 1) ->
     rows = spans(height, max(side, side**2 // width), margin, multiple)
     columns = spans(width, max(side, side**2 // rows[0].stop), margin, multiple)
     return [(row, column) for row in rows for column in columns]
+
+
+_SMALLEST_CORE = 16
+
+
+@dataclass
+class Tiler:
+    """Applies `forward`, which enlarges (1, C, H, W) by `scale`, tile by tile."""
+
+    forward: Callable[[Tensor], Tensor]
+    scale: int
+    side: int
+    """Of a tile with its margins. It shrinks, for good, when memory runs out."""
+    margin: int = MARGIN
+    multiple: int = 1
+
+    def run(self, image: Tensor, keep: Callable[[slice, slice, Tensor], None]) -> None:
+        """Call `keep(rows, columns, part)` for parts that cover the result; some twice, if memory runs out."""
+        height, width = image.shape[-2:]
+        while True:
+            plan = tiles(height, width, self.side, self.margin, self.multiple)
+            try:
+                for rows, columns in plan:
+                    part = self.forward(image[..., rows.seen, columns.seen])
+                    part = part[..., rows.in_tile(self.scale), columns.in_tile(self.scale)]
+                    keep(rows.in_result(self.scale), columns.in_result(self.scale), part)
+                    del part  # before the next tile needs the memory
+                return
+            except (RuntimeError, MemoryError, UserError) as error:  # the last from a tiler inside `forward`
+                if not is_out_of_memory(error):
+                    raise
+                side = min(self.side, round((plan[0][0].stop * plan[0][1].stop) ** 0.5))
+                smallest = 2 * self.margin + _SMALLEST_CORE
+                if side <= smallest:
+                    raise UserError("out of memory even with the smallest tiles. Free some, or use the CPU.") from None
+                self.side = max(smallest, side * 2 // 3)
+            if torch.cuda.is_initialized():
+                torch.cuda.empty_cache()  # here, where the error no longer holds the failed tile's tensors
+
+    def whole(self, image: Tensor) -> Tensor:
+        """The result as one float32 tensor, on the device that `image` is on."""
+        result = torch.empty(0)
+
+        def keep(rows: slice, columns: slice, part: Tensor) -> None:
+            nonlocal result
+            if not result.numel():
+                shape = (*part.shape[:2], image.shape[2] * self.scale, image.shape[3] * self.scale)
+                result = torch.empty(shape, device=image.device)
+            result[..., rows, columns] = part
+
+        self.run(image, keep)
+        return result

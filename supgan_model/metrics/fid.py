@@ -12,12 +12,12 @@ from torchvision.models import Inception3
 
 from supgan_data.errors import UserError
 from supgan_model.inference.devices import arithmetic
-from supgan_model.networks.download import find_weights
+from supgan_model.networks.catalogue import INCEPTION
+from supgan_model.networks.download import find_hub_weights
 from supgan_model.networks.weight_files import read_weights
 
 from .common import MetricInput, Unscorable, as_levels
 
-DEFAULT_WEIGHTS = "timm/inception_v3.tv_in1k"
 _STANDARD_CLASSES = 1008  # only the 2015 TensorFlow graph, which published figures use, has this many
 
 
@@ -38,7 +38,7 @@ def frechet_distance(real: Tensor, generated: Tensor) -> float:
 @lru_cache(maxsize=2)
 def load_inception(weights: str | None, device: torch.device) -> tuple[nn.Module, bool]:
     """Inception v3 up to its 2048 pooled features, and whether these are FID's standard weights."""
-    path = find_weights(weights or DEFAULT_WEIGHTS)
+    path = find_hub_weights(weights or INCEPTION)
     state = read_weights(path)
     standard = len(state.get("fc.bias", ())) == _STANDARD_CLASSES
     with torch.random.fork_rng(devices=[]):  # validation must not move a training run's random numbers
@@ -61,7 +61,7 @@ def load_inception(weights: str | None, device: torch.device) -> tuple[nn.Module
 
 def describe_weights(weights: str | None, device: torch.device) -> str:
     comparable = "standard FID weights" if load_inception(weights, device)[1] else "not comparable with published FID"
-    return f"Inception weights {weights or DEFAULT_WEIGHTS} ({comparable})"
+    return f"Inception weights {weights or INCEPTION} ({comparable})"
 
 
 class InceptionFeatures:

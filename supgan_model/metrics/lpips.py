@@ -11,7 +11,6 @@ from torch.linalg import vector_norm
 
 from supgan_data.options import Count, Positive, Size
 from supgan_model.inference.devices import arithmetic
-from supgan_model.inference.enlarge import enlarge
 from supgan_model.networks.vgg import load_vgg
 from supgan_model.networks.weight_files import package_file, read_weights
 
@@ -20,6 +19,13 @@ from .common import InputOrder, MetricInput, Unscorable, as_pair
 _LAYERS = ("relu1_2", "relu2_2", "relu3_3", "relu4_3", "relu5_3")
 _STRIDE = 16
 _MARGIN = 96  # the deepest layer sees 90 px beyond its own cell, so tiles with this margin are exact
+
+
+def layer_distances(first: Tensor, second: Tensor, gains: Tensor, floor: float = 1e-20) -> Tensor:
+    """LPIPS's term at each place of one layer: two of (B, C, H, W) and the channels' gains, (C,), to (B, H, W)."""
+    cells = (features.permute(0, 2, 3, 1).float() for features in (first, second))
+    one, other = (cell * (vector_norm(cell, dim=3, keepdim=True).square() + floor).rsqrt() for cell in cells)
+    return ((one - other).square() * gains).sum(3)
 
 
 class PerceptualDistance(nn.Module):
@@ -45,9 +51,8 @@ class PerceptualDistance(nn.Module):
             )
             for level, (gains, *pair) in enumerate(zip(self.gains, *features, strict=True)):
                 own = tuple(slice(span.start >> level, span.stop >> level) for span in (own_rows, own_columns))
-                x, y = (feature[0].permute(1, 2, 0)[own] for feature in pair)
-                x, y = (one.div_(vector_norm(one, dim=2, keepdim=True) + 1e-10) for one in (x, y))
-                total += x.sub_(y).square_().sum((0, 1)).mul_(gains).sum() / ((height >> level) * (width >> level))
+                distances = layer_distances(pair[0][..., own[0], own[1]], pair[1][..., own[0], own[1]], gains)
+                total += distances.sum() / ((height >> level) * (width >> level))
         return total.item()
 
 
@@ -81,7 +86,6 @@ def supgan_lpips(
 
 def supgan_ppl(
     net: nn.Module,
-    scale: int,
     lq: Tensor,
     lq2: Tensor,
     t: float,
@@ -99,8 +103,8 @@ def supgan_ppl(
         z.narrow(1, (z.shape[1] - height) // 2, height).narrow(2, (z.shape[2] - width) // 2, width) for z in (lq, lq2)
     )
     # The two outputs differ by a fraction of a level: nothing may round them, TF32 included.
-    with arithmetic(tf32=False):
-        first, second = (enlarge(net, torch.lerp(z1, z2, at)[None], scale)[0] for at in (t, t + epsilon))
+    with arithmetic(tf32=False), torch.no_grad():
+        first, second = (net(torch.lerp(z1, z2, at)[None])[0] for at in (t, t + epsilon))
         if min(first.shape[1:]) < _STRIDE:
             raise Unscorable(f"gives an output of under {_STRIDE} px a side")
         return perceptual_distance(weights, first.device)(first, second) / epsilon**2

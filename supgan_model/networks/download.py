@@ -2,20 +2,54 @@
 
 import os
 import sys
-from http.client import HTTPException
 from pathlib import Path
-from urllib.request import urlopen
 
 import torch
 
 from supgan_data.errors import UserError
 from supgan_data.storage.files import atomic_path
+from supgan_model.options.problems import suggestion
 
-from .weight_files import read_weights
+from .catalogue import HUB_ADDRESS, MODELS
 
 
-def find_weights(source: str) -> Path:
-    """`source` is a file, or the name of a hub model, which is downloaded once and then read from the cache."""
+def cached_path(name: str) -> Path:
+    return Path(torch.hub.get_dir(), "checkpoints", MODELS[name].address.rpartition("/")[2])
+
+
+def find_weights(source: str | Path) -> Path:
+    """`source` is a file, or a name in the catalogue, which is downloaded once and then read from the cache."""
+    path, name = Path(source).expanduser(), str(source).lower()
+    if path.is_file():
+        return path
+    if name in MODELS:
+        if not cached_path(name).is_file():
+            _download(name)
+        return cached_path(name)
+    if path.suffix or len(path.parts) > 1:
+        raise UserError(f"{source}: no such file.")
+    raise UserError(f"{source}: no such file or model{suggestion(name, MODELS) or '. `supgan models` lists them.'}")
+
+
+def _download(name: str) -> None:
+    import pooch
+
+    model, path = MODELS[name], cached_path(name)
+    print(f"Downloading {name} ({model.megabytes:g} MB, {model.licence}) from {model.address}", file=sys.stderr)
+    with atomic_path(path) as partial:
+        try:
+            pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=2**16)(model.address, str(partial), None)
+        except OSError as error:  # the errors of `requests` too
+            cause = type(error).__name__
+        else:
+            if pooch.file_hash(partial) == model.sha256:
+                return
+            cause = "what came is not the published file"
+        raise UserError(f"cannot download {name} ({cause}). Fetch {model.address} and save it as {path}.")
+
+
+def find_hub_weights(source: str) -> Path:
+    """`source` is a file, or the name of a model on the Hugging Face hub."""
     path = Path(source).expanduser()
     if path.is_file():
         return path
@@ -30,25 +64,5 @@ def find_weights(source: str) -> Path:
     except Exception as error:  # the hub's client raises its HTTP library's errors too
         raise UserError(
             f"cannot download {source} ({type(error).__name__}). "
-            f"Fetch https://huggingface.co/{source}/resolve/main/model.safetensors and name that file instead."
+            f"Fetch {HUB_ADDRESS.format(source)} and name that file instead."
         ) from error
-
-
-URL = "https://github.com/xinntao/facexlib/releases/download/v0.1.0/detection_mobilenet0.25_Final.pth"
-
-
-def published_detector(option: str = "--detector") -> Path:
-    """The cached file, downloaded on first use. `option` is how the user could name a copy instead."""
-    path = Path(torch.hub.get_dir(), "checkpoints", URL.rpartition("/")[2])
-    if not path.is_file():
-        print(f"Downloading the face detector from {URL}", file=sys.stderr)
-        try:
-            with urlopen(URL, timeout=20) as response, atomic_path(path) as partial:
-                partial.write_bytes(response.read())
-                read_weights(partial)  # a proxy's login page must not stay in the cache
-        except (OSError, HTTPException, UserError) as error:
-            raise UserError(
-                f"cannot download the face detector ({type(error.__cause__ or error).__name__}). "
-                f"Fetch {URL} and save it as {path}, or name a copy with {option}."
-            ) from error
-    return path

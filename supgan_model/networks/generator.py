@@ -1,118 +1,84 @@
-"""From any checkpoint to a network that takes pictures of any size."""
+"""From any checkpoint to a network that takes pictures of any size, and its traits."""
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import spandrel
 import torch
 from basicsr.archs.rrdbnet_arch import RRDBNet
 from basicsr.utils.registry import ARCH_REGISTRY
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from supgan_arch.traits import MARGIN, Traits
 from supgan_data.errors import UserError
 from supgan_model.options.registry import registered
+from supgan_model.spandrel_archs import register_with_spandrel
 
 from .build import build_network
+from .download import find_weights
 from .weight_files import read_file, weights_in
 
 
 class LoadedGenerator(nn.Module):
-    """(B, channels, H, W) in [0, 1] to (B, channels, scale·H, scale·W), for any H and W."""
+    """(B, channels, H, W) in [0, 1] to (B, channels, scale·H, scale·W), for any H and W. It freezes `net`."""
 
-    def __init__(self, net: nn.Module, *, arch: dict[str, Any] | None = None, descriptor: Any = None) -> None:
-        """`arch` is the `network_g` block that built `net`, and `descriptor` is spandrel's. Give at least one."""
+    def __init__(self, net: nn.Module, *, arch: Mapping[str, Any] | None = None, descriptor: Any = None) -> None:
+        """`arch` is the `network_g` block that built `net`, and `descriptor` is spandrel's."""
         super().__init__()
-        self.net = net
-        self.arch = arch
-        self.descriptor = descriptor
+        self.net, self.arch, self.descriptor = net, arch, descriptor
         self.eval().requires_grad_(False)
         if descriptor is None:
-            arch = arch or {}
-            self.name: str = arch["type"]
-            self.purpose = "SR"
-            self.channels: int = arch.get("num_in_ch", arch.get("in_chans", 3))
-            self.size_multiple = size_multiple(net)
-            self.supports_half = self.name in ("MFEBGenerator", "RRDBNet", "SRVGGNetCompact")
-            side = math.lcm(8, self.size_multiple)
+            self.name, self.purpose = type(net).__name__, "SR"
+            self.channels = input_channels(arch or {})
+            side = math.lcm(8, _size_multiple(net))
             _, self.output_channels, enlarged, _ = net(torch.zeros(1, self.channels, side, side)).shape
             self.scale: int = enlarged // side
         else:
-            self.name, self.purpose = descriptor.architecture.name, descriptor.purpose
+            self.name, self.purpose, self.scale = descriptor.architecture.name, descriptor.purpose, descriptor.scale
             self.channels, self.output_channels = descriptor.input_channels, descriptor.output_channels
-            self.size_multiple = descriptor.size_requirements.multiple_of
-            self.supports_half, self.scale = descriptor.supports_half, descriptor.scale
-        self.tile_multiple = math.lcm(tile_multiple(net), self.size_multiple)
+        self.traits: Traits = getattr(net, "traits", None) or _traits(net, self.scale, descriptor)
 
     def forward(self, image: Tensor) -> Tensor:
         if self.descriptor is None:
-            return call_padded(self.net, image, self.scale, self.size_multiple)
+            return call_padded(self.net, image, self.scale, self.traits.size_multiple)
         return self.descriptor(image)
 
 
-def load_generator(path: str | Path) -> LoadedGenerator:
-    """The network in a `.pth` or safetensors file, in float32 on the CPU: ours, or any that spandrel knows."""
-    import spandrel
-
-    from supgan_model.spandrel_archs import register_with_spandrel
-
-    warnings.filterwarnings("ignore", "torch.meshgrid")  # from the constructors of window attention
-    content = read_file(path)
-    arch = content.get("arch") if "format_version" in content else None
-    try:
-        state = weights_in(content)
-        if isinstance(arch, dict) and _builds_here(arch):
-            net = build_network(arch)
-            net.load_state_dict(state)
-            return LoadedGenerator(net, arch=arch)
-        descriptor = register_with_spandrel(spandrel.MAIN_REGISTRY.copy()).load(state)
-    except spandrel.UnsupportedModelError:
-        raise UserError(f"{path}: holds no generator that SupGAN or spandrel knows.") from None
-    except Exception as error:  # a network's constructor, given sizes from a file, can raise anything
-        cause = " ".join(str(error).split())[:200]
-        raise UserError(f"{path}: its weights do not fit the network that they seem to be for ({cause}).") from error
-    if not isinstance(descriptor, spandrel.ImageModelDescriptor):
-        raise UserError(f"{path}: {descriptor.architecture.name} is an inpainting model, which cannot enlarge.")
-    return LoadedGenerator(descriptor.model, arch=arch, descriptor=descriptor)
+def input_channels(arch: Mapping[str, Any]) -> int:
+    return next((arch[key] for key in ("num_in_ch", "in_chans") if arch.get(key)), 3)
 
 
-def _builds_here(arch: dict[str, Any]) -> bool:
-    """Whether to build the network from the file's own `network_g` block, which is exact where spandrel infers."""
-    if arch.get("type") == "RRDBNet" and arch.get("num_grow_ch", 32) == 32:
-        return False  # the same network in spandrel's layout, which `rewriting` speeds up
-    names_a_file = any(key.endswith("_path") for key in arch)  # some of BasicSR's constructors would open it
-    return registered(ARCH_REGISTRY, arch.get("type", "")) is not None and not names_a_file
+def _traits(net: Any, scale: int, descriptor: Any) -> Traits:
+    """Of a network that does not state them."""
+    compact = type(net).__name__ == "SRVGGNetCompact"  # spandrel's, or BasicSR's
+    if descriptor is None:
+        multiple, half, suits_tiles = _size_multiple(net), compact or isinstance(net, RRDBNet), True
+    else:
+        multiple, half = descriptor.size_requirements.multiple_of, descriptor.supports_half
+        suits_tiles = descriptor.tiling is spandrel.ModelTiling.SUPPORTED
+    fold = _fold(net)
+    margin = min(MARGIN, net.num_conv + 2) if compact else MARGIN * fold
+    return Traits(scale, multiple, math.lcm(4, _window_size(net), multiple), margin, fold, half, suits_tiles)
 
 
-MARGIN = 96
-"""Input pixels that a tile sees beyond what is kept of it.
-
-On textured photos Real-ESRGAN's weights leave seams of up to 28 levels of 255 with 32 pixels, and of 5 with 80.
-"""
-
-
-def tile_multiple(net: nn.Module) -> int:
-    """What tile origins are multiples of. The default suits networks that fold their input by 2 or 4."""
-    return math.lcm(getattr(net, "tile_multiple", 4), window_size(net))
-
-
-def tile_margin(net: nn.Module) -> int:
-    return MARGIN * fold(net)
-
-
-def fold(net: nn.Module) -> int:
-    """×2 and ×1 ESRGANs fold squares of this side into channels, and so see further."""
+def _fold(net: nn.Module) -> int:
     if isinstance(net, RRDBNet):
         return {1: 4, 2: 2}.get(net.scale, 1)
-    return getattr(net, "fold", None) or getattr(net, "shuffle_factor", None) or 1
+    return getattr(net, "shuffle_factor", None) or 1  # spandrel's ESRGAN
 
 
-def window_size(net: nn.Module) -> int:
+def _window_size(net: nn.Module) -> int:
     """Of the network's window attention, if any. BasicSR's SwinIR states it only in its blocks."""
     sizes = (getattr(module, "window_size", None) for module in net.modules())
     return next((size for size in sizes if isinstance(size, int) and size > 0), 1)
+
+
+def _size_multiple(net: nn.Module) -> int:
+    return math.lcm(_fold(net), _window_size(net))
 
 
 def call_padded(net: Callable[[Tensor], Tensor], image: Tensor, scale: int, multiple: int) -> Tensor:
@@ -124,6 +90,45 @@ def call_padded(net: Callable[[Tensor], Tensor], image: Tensor, scale: int, mult
     return net(image)[..., : height * scale, : width * scale]
 
 
-def size_multiple(net: nn.Module) -> int:
-    """What the input's sides must be multiples of: SwinIR's window, or the fold of BasicSR's ×2 and ×1 RRDBNet."""
-    return fold(net) if isinstance(net, RRDBNet) else window_size(net)
+def load_generator(model: str | Path) -> LoadedGenerator:
+    """The network in a `.pth` or safetensors file, in float32 on the CPU: ours, or any that spandrel knows."""
+    path = find_weights(model)
+    content = read_file(path)
+    arch = content.get("arch") if "format_version" in content else None
+    try:
+        state = weights_in(content)
+        if isinstance(arch, dict) and _may_build(arch):
+            return rebuild_generator(arch, state)
+        return _through_spandrel(state, arch)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
+    except Exception as error:  # a network's constructor, given sizes from a file, can raise anything
+        cause = " ".join(str(error).split())[:200]
+        raise UserError(f"{path}: its weights do not fit the network that they seem to be for ({cause}).") from error
+
+
+def _may_build(arch: Mapping[str, Any]) -> bool:
+    names_a_file = any(key.endswith("_path") for key in arch)  # some of BasicSR's constructors would open it
+    return registered(ARCH_REGISTRY, arch.get("type", "")) is not None and not names_a_file
+
+
+def rebuild_generator(arch: Mapping[str, Any], state: Mapping[str, Tensor]) -> LoadedGenerator:
+    """A new network from a `network_g` block, which is exact where spandrel has to infer."""
+    if arch["type"] == "RRDBNet" and arch.get("num_grow_ch", 32) == 32:
+        return _through_spandrel(state, arch)  # the same network in spandrel's layout, which `rewriting` speeds up
+    with torch.random.fork_rng(devices=[]):
+        net = build_network(arch)
+    net.load_state_dict(state)
+    return LoadedGenerator(net, arch=arch)
+
+
+def _through_spandrel(state: Mapping[str, Tensor], arch: Mapping[str, Any] | None) -> LoadedGenerator:
+    try:
+        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
+            warnings.filterwarnings("ignore", "torch.meshgrid")  # from the constructors of window attention
+            descriptor = register_with_spandrel(spandrel.MAIN_REGISTRY.copy()).load(dict(state))
+    except spandrel.UnsupportedModelError:
+        raise UserError("holds no generator that SupGAN or spandrel knows.") from None
+    if not isinstance(descriptor, spandrel.ImageModelDescriptor):
+        raise UserError(f"{descriptor.architecture.name} is an inpainting model, which cannot enlarge.")
+    return LoadedGenerator(descriptor.model, arch=arch, descriptor=descriptor)

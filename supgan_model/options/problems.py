@@ -4,20 +4,22 @@ import inspect
 import types
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
-from typing import Annotated, Any, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple, NoReturn, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from basicsr.utils.registry import Registry
 from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from supgan_data.options import Block, Number
 
-from .registry import registered
+from .registry import registered, registered_names
 
 Problems = list[tuple[str, str]]
 """(key, message)."""
 SchemaT = TypeVar("SchemaT", bound=Block)
+_UNKNOWN, _WORDED = "unknown_argument", "worded"
 # For required keys that have been reported, so that the rest can still be checked.
-_STAND_INS = {"name": "unnamed", "datasets": {}, "total_iter": 1, "layer_weights": {"conv1_1": 1}}
+_STAND_INS = {"name": "unnamed", "datasets": {}, "total_iter": 1}
 
 
 class UnknownKey(NamedTuple):
@@ -79,8 +81,12 @@ def check_block(schema: type[SchemaT], values: dict[str, Any], prefix: str, prob
             block[path[-1]] = block = dict(block[path[-1]])
         if (key := prefix + ":".join(path)) not in seen:
             seen.add(key)
-            unknown = error["type"] == "extra_forbidden"
-            problems.append(_unknown(schema, prefix, path) if unknown else (key, _reason(error)))
+            if error["type"] == "extra_forbidden":
+                problems.append(_unknown(schema, prefix, path))
+            elif error["type"] == _UNKNOWN:
+                problems.append(UnknownKey(key, error["msg"]))
+            else:
+                problems.append((key, error["msg"] if error["type"] == _WORDED else _reason(error)))
             changed |= path[-1] in block
             block.pop(path[-1], None)
             if error["type"] == "missing" and path[-1] in _STAND_INS:
@@ -88,12 +94,23 @@ def check_block(schema: type[SchemaT], values: dict[str, Any], prefix: str, prob
     return check_block(schema, values, prefix, []) if changed else None
 
 
+def fail_validation(problems: Problems) -> NoReturn:
+    """Inside a schema's validator, report problems under their own keys, for `check_block` to pass on."""
+    errors: list[InitErrorDetails] = []
+    for problem in problems:
+        kind = _UNKNOWN if isinstance(problem, UnknownKey) else _WORDED
+        errors.append(
+            {"type": PydanticCustomError(kind, "{text}", {"text": problem[1]}), "loc": (problem[0],), "input": None}
+        )
+    raise ValidationError.from_exception_data("block", errors)
+
+
 def check_arguments(
     function: Callable[..., Any], values: dict[str, Any], prefix: str, problems: Problems
 ) -> dict[str, Any]:
-    """Check a block against a network's or a metric's signature. Without annotations, the defaults give the types."""
+    """Check a block against a class's or a function's signature. Without annotations, the defaults give the types."""
     parameters = inspect.signature(function).parameters
-    hints = get_type_hints(function.__init__ if isinstance(function, type) else function)  # type: ignore[misc]
+    hints = get_type_hints(function.__init__ if isinstance(function, type) else function, include_extras=True)  # type: ignore[misc]
     named = {name: p for name, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     number = Annotated[int | float, Number]
     by_default: dict[type, Any] = {bool: bool, int: number, float: number}
@@ -122,6 +139,5 @@ def look_up(registry: Registry, name: Any, key: str, problems: Problems) -> Any:
     if name is None:
         problems.append((key, "is missing"))
     elif found is None:
-        names = (known.removesuffix("_basicsr") for known in registry.keys())  # noqa: SIM118
-        problems.append((key, f"nothing is registered as {name}{suggestion(str(name), names)}"))
+        problems.append((key, f"nothing is registered as {name}{suggestion(str(name), registered_names(registry))}"))
     return found

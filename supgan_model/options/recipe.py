@@ -1,22 +1,16 @@
 """The schema of the `train` block."""
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic_core import PydanticKnownError
 
-from supgan_data.options import Block, Count, Number, Positive, Probability, Size, UserPath, Weight
+from supgan_data.options import Block, Count, Number, Positive, Probability, Size, Weight
+
+from .components import Loss, Optimiser
 
 Fraction = Annotated[float, Field(ge=0, lt=1), Number]
-
-
-class Optimiser(Block):
-    type: Literal["Adam", "AdamW"] = "Adam"
-    lr: Weight = 1e-4
-    """The learning rate before the schedule."""
-    betas: tuple[Fraction, Fraction] = (0.9, 0.999)
-    """The decay of the two moments."""
-    weight_decay: Weight = 0
-    """As in PyTorch's optimiser of that `type`."""
 
 
 class Schedule(Block):
@@ -35,12 +29,8 @@ class Schedule(Block):
     """Cosine: the rate at the end of a period."""
 
 
-class PixelLoss(Block):
-    type: Literal["L1Loss", "MSELoss", "CharbonnierLoss"] = "L1Loss"
-    loss_weight: Weight = 1
-    """α, or with BHFTM a factor on it."""
-    reduction: Literal["mean"] = "mean"
-    """The only choice."""
+class PixelLoss(Loss):
+    type: str = "L1Loss"
 
 
 class BHFTM(Block):
@@ -52,60 +42,56 @@ class BHFTM(Block):
     """The least α: by default 0, or 1 in a recipe with no perceptual loss."""
 
 
-class PerceptualLoss(Block):
-    type: Literal["PerceptualLoss"] = "PerceptualLoss"
-    layer_weights: dict[str, Weight] = Field(min_length=1)
-    """A weight for each VGG layer. In VGG16, `conv3_4` and the like mean the last layer of that stage."""
-    vgg_type: Literal["vgg11", "vgg13", "vgg16", "vgg19"] = "vgg19"
-    weights: UserPath | None = None
-    """A Hugging Face model's name, or a file with torchvision's keys. By default `timm/<vgg_type>.tv_in1k`."""
-    perceptual_weight: Weight = 1
-    """β."""
-    style_weight: Weight = 0
-    """The weight of a loss on the layers' Gram matrices."""
-    criterion: Literal["l1", "l2"] = "l1"
-    use_input_norm: bool = True
-    """Normalise by ImageNet's mean and deviation."""
-    range_norm: Literal[False] = False
-    """Pictures are always in [0, 1]."""
+class PerceptualLoss(Loss):
+    type: str = "PerceptualLoss"
 
 
-class GANLoss(Block):
-    type: Literal["GANLoss"] = "GANLoss"
-    gan_type: Literal["vanilla", "lsgan", "hinge", "wgan_softplus"] = "vanilla"
+class LPIPSLoss(Loss):
+    type: str = "LPIPSLoss"
+
+
+class GANLoss(Loss):
+    type: str = "GANLoss"
     relativistic: bool = False
     """Judge each picture against the mean of the other kind (Eq. 2)."""
-    loss_weight: Weight = 0.1
-    """γ."""
-    real_label_val: float = 1
-    """The discriminator's target for real pictures."""
-    fake_label_val: float = 0
-    """Its target for generated ones."""
 
 
-class WeightedLoss(Block):
-    loss_weight: Weight = 1
-    """A factor on this loss."""
+class FeatureMatchingLoss(Loss):
+    type: str = "FeatureMatchingLoss"
 
 
-class LPIPSLoss(WeightedLoss):
-    weights: UserPath | None = None
-    """A VGG16, named as in `perceptual_opt`."""
+class GridLoss(Loss):
+    type: str = "GridLoss"
+
+
+def _names_a_loss(key: str) -> str:
+    if not re.fullmatch(r"\w+_opt", key):
+        raise PydanticKnownError("extra_forbidden")
+    return key
+
+
+def _has_a_type(block: object) -> object:
+    """Without one, it is more likely a misspelling of one of our blocks."""
+    if isinstance(block, dict) and "type" not in block:
+        raise PydanticKnownError("extra_forbidden")
+    return block
 
 
 class Training(Block):
     total_iter: Size
     """The number of steps."""
-    optim_g: Optimiser = Optimiser()
+    optim_g: Optimiser = Field(default={}, validate_default=True)
     scheduler: Schedule = Schedule()
     warmup_iter: Annotated[int, Field(ge=-1), Number] = -1
     """The learning rate rises in a line over this many steps."""
     ema_decay: Fraction = 0
     """Of the averaged generator, which is validated and tested; 0 for none. Early steps use (1 + t) / (10 + t)."""
+    grad_clip: Positive | None = None
+    """Scale each network's gradient down to this norm, if it is longer."""
     accumulate: Size = 1
     """Run each batch in this many parts, to save memory."""
-    precision: Literal["auto", "bf16", "fp32"] = "auto"
-    """Of the networks. `auto` is bfloat16 where the device computes in it. Weights and losses stay float32."""
+    precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
+    """Of the networks. `auto` is bfloat16 where the device computes in it, and float16 on older GPUs."""
     compile: Literal["auto"] | bool = "auto"
     """Compile the networks. `auto` does on CUDA, when 5,000 steps or more remain."""
     cuda_graph: bool = True
@@ -113,9 +99,14 @@ class Training(Block):
 
 
 class GANTraining(Training):
-    optim_d: Optimiser = Optimiser()
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[
+        Annotated[str, AfterValidator(_names_a_loss)], Annotated[Loss | None, BeforeValidator(_has_a_type)]
+    ]
+
+    optim_d: Optimiser = Field(default={}, validate_default=True)
     pixel_opt: PixelLoss | None = None
-    """The loss on pixel values."""
+    """The loss that BHFTM weights, sample by sample. Its `loss_weight` is α, or with BHFTM a factor on it."""
     bhftm_opt: BHFTM | None = None
     """Set α for each sample from its edge share. `{}` gives the paper's values."""
     perceptual_opt: PerceptualLoss | None = None
@@ -124,11 +115,18 @@ class GANTraining(Training):
     """LPIPS as a perceptual loss, which sharpens sooner in short runs. Not in the papers."""
     gan_opt: GANLoss | None = None
     """Without it, `network_d` is not built."""
-    feature_matching_opt: WeightedLoss | None = None
+    feature_matching_opt: FeatureMatchingLoss | None = None
     """L1 between the discriminator's features of real and generated pictures."""
-    grid_opt: WeightedLoss | None = None
+    grid_opt: GridLoss | None = None
     """Against the grid pattern that sub-pixel upsamplers make in short GAN runs. Not in the papers."""
+    ldl_opt: PixelLoss | None = None
+    """A pixel loss on what the generator gets more wrong than its EMA does (LDL), as in BasicSR."""
     net_d_iters: Size = 1
     """The generator is updated once in this many steps."""
     net_d_init_iters: Count = 0
     """The generator waits for this many steps."""
+
+    @property
+    def losses(self) -> dict[str, Loss]:
+        """Each `<name>_opt` block that is a loss, by its name."""
+        return {key.removesuffix("_opt"): block for key, block in self if isinstance(block, Loss)}

@@ -4,8 +4,20 @@ from typing import Any
 
 from basicsr.utils.registry import Registry
 
+OPTIMISER_REGISTRY = Registry("optimiser")
+"""Optimisers beside, or in place of, those of `torch.optim`. BasicSR has no such registry."""
+OURS = "supgan"
+"""The suffix of what we register under a name that BasicSR has taken, or that a user may want."""
+
 
 def registered(registry: Registry, name: str) -> Any:
-    """What `registry.get` finds, without its printing; None if nothing."""
+    """A user's class of that name, or else ours, or else BasicSR's; None if there is none."""
     known = dict(iter(registry))
-    return known.get(name) or known.get(f"{name}_basicsr")
+    plain = known.get(name)
+    if plain is not None and not plain.__module__.startswith("basicsr."):
+        return plain
+    return known.get(f"{name}_{OURS}") or plain or known.get(f"{name}_basicsr")
+
+
+def registered_names(registry: Registry) -> list[str]:
+    return sorted({name.removesuffix("_basicsr").removesuffix(f"_{OURS}") for name, _ in registry})

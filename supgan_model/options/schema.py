@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from supgan_data.degradation.options import DegradationOptions
+from supgan_data.degradation.options import DegradationOptions, Everyday
 from supgan_data.options import Block, Count, Number, Size, UserPath
 
 from .recipe import (
@@ -45,6 +45,8 @@ class Validation(Block):
     """Steps between validations."""
     save_img: bool = False
     """Write the outputs under the run's `visualization/`."""
+    precision: Literal["auto", "float32", "float16"] = "auto"
+    """As `supgan upscale --precision`, whose engine runs the generator here too."""
     suffix: Annotated[str, AfterValidator(_folder_name)] | None = None
     """In tests, added to the names of saved pictures."""
     metrics: dict[str, Typed | None] = Field(default={})
@@ -150,14 +152,17 @@ class BHFTMOptions(DegradationOptions, RunOptions):
             found.append(("queue_size", f"{self.queue_size} is less than batch_size_per_gpu ({self.batch_size})"))
         if self.mild_prob and self.degradation != "realesrgan":
             found.append(("mild_prob", f"applies only to degradation: realesrgan, not {self.degradation}"))
+        if self.everyday != Everyday() and self.degradation != "everyday":
+            found.append(("everyday", f"applies only to degradation: everyday, not {self.degradation}"))
         if not self.high_order_degradation and not data.get("dataroot_lq"):
             found.append(("high_order_degradation", "false needs datasets:train:dataroot_lq"))
-        if not (train.pixel_opt or train.perceptual_opt or train.lpips_opt or train.gan_opt):
-            found.append(("train", "needs a loss: pixel_opt, perceptual_opt, lpips_opt or gan_opt"))
+        if not train.losses:
+            found.append(("train", "needs a loss, such as pixel_opt, perceptual_opt or gan_opt"))
         needs = (
             ("bhftm_opt", train.pixel_opt, "train:pixel_opt"),
             ("gan_opt", self.network_d, "network_d"),
             ("feature_matching_opt", train.gan_opt, "train:gan_opt"),
+            ("ldl_opt", train.ema_decay, "train:ema_decay"),
         )
         return found + [
             (f"train:{key}", f"needs {name}") for key, has, name in needs if getattr(train, key) and not has

@@ -9,26 +9,20 @@ from basicsr.utils.registry import ARCH_REGISTRY
 
 from supgan_data.errors import UserError
 from supgan_model.networks.build import build_network, load_start
-from supgan_model.networks.download import published_detector
+from supgan_model.networks.catalogue import MODELS, address_of
+from supgan_model.networks.download import find_weights
 from supgan_model.options.detector import DetectorOptions
 from supgan_model.options.problems import Problems, check_arguments, look_up
 from supgan_model.options.schema import RunOptions
 
-_REAL_ESRGAN = "https://github.com/xinntao/Real-ESRGAN/releases/download"
-_PUBLISHED = {
-    "RealESRGAN_x4plus.pth": f"{_REAL_ESRGAN}/v0.1.0",
-    "RealESRNet_x4plus.pth": f"{_REAL_ESRGAN}/v0.1.1",
-    "BSRNet.pth": "https://github.com/cszn/KAIR/releases/download/v1.0",
-}
-
 
 def _way_to_get(path: Path) -> str:
-    if path.name in _PUBLISHED:
-        return f" Download it from {_PUBLISHED[path.name]}/{path.name}"
+    if address := address_of(path.name):
+        return f" Download it from {address}"
     if path.parent.name != "models" or path.parent.parent.parent.name != "experiments":
         return ""
-    run, stand_in = path.parent.parent.name, "RealESRGAN_x4plus.pth"
-    example = f", such as {_PUBLISHED[stand_in]}/{stand_in}" if run == "pretrain_supgan_x4" else ""
+    run = path.parent.parent.name
+    example = f", such as realesrgan, the name of {MODELS['realesrgan'].address}" if run == "pretrain_supgan_x4" else ""
     return f" Train the run {run} first, or name another checkpoint{example}"
 
 
@@ -52,7 +46,7 @@ def check_networks(options: RunOptions, training: bool, resuming: bool, problems
             if network is not None and path and os.path.isfile(path):
                 load_start(network, options.path, label)
             elif isinstance(options, DetectorOptions) and not resuming and not path:
-                published_detector("this key")
+                find_weights("retinaface")
         except UserError as error:
             problems.append((path_key, f"{error} Set it to ~ to start without it" if path and training else str(error)))
 

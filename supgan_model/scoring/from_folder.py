@@ -85,7 +85,7 @@ def score_paths(
         except UserError as error:
             record.skipped["ppl"] = f"has an unreadable input ({error})"
         else:
-            scorer.score_path(record, net, inputs.scale, lq, next_input(inputs, index))
+            scorer.score_path(record, net, lq, next_input(inputs, index))
     return scorer.result("", inputs.scale, records, [])
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 from basicsr.utils.dist_util import get_dist_info
-from torch import Tensor, nn
+from torch import Tensor
 from torch import distributed as dist
 from tqdm import tqdm
 
@@ -23,7 +23,7 @@ from supgan_data.folder_dataset import fit_reference
 from supgan_data.listing.pairing import unique_names
 from supgan_data.pictures.rgb import write_rgb
 from supgan_data.storage.threads import Item, read_ahead
-from supgan_model.inference.enlarge import enlarge
+from supgan_model.inference.engine import Engine, NotFinite
 from supgan_model.metrics.common import unit_range
 
 from .records import ImageScores, SetScores
@@ -35,11 +35,9 @@ _WRITERS = min(os.cpu_count() or 1, 8)
 
 
 def score_dataset(
-    net: nn.Module,
+    engine: Engine,
     dataset: Any,
     *,
-    scale: int,
-    device: torch.device | str,
     metrics: Blocks | None,
     image_path: Callable[[str], Path] | None = None,
     cancelled: Callable[[], bool] = lambda: False,
@@ -51,13 +49,13 @@ def score_dataset(
     Once `cancelled()` holds in any process, all raise `CancelledError`.
     """
     rank, world = get_dist_info()
-    scorer = Scorer(metrics or {}, torch.device(device))
+    scorer = Scorer(metrics or {}, engine.device)
     name = getattr(dataset, "opt", {}).get("name", "data")
     share = range(rank, len(dataset), world)
     records: list[ImageScores] = []
     failure = None
     try:
-        scored = _score_share(net, dataset, share, scale, scorer, image_path)
+        scored = _score_share(engine, dataset, share, scorer, image_path)
         with closing(scored):
             shown = scored if rank else progress(scored, name, len(share))
             records = list(takewhile(lambda _: not cancelled(), shown))
@@ -72,7 +70,7 @@ def score_dataset(
     if sum(map(len, shares)) < len(dataset):
         raise CancelledError
     scores = scorer.result(
-        name, scale, [shares[index % world][index // world] for index in range(len(dataset))], features
+        name, engine.generator.scale, [shares[index % world][index // world] for index in range(len(dataset))], features
     )
     if rank == 0:
         omissions = scores.omissions()
@@ -84,9 +82,10 @@ def score_dataset(
 
 
 def _score_share(
-    net: nn.Module, dataset: Any, share: range, scale: int, scorer: Scorer, image_path: Callable[[str], Path] | None
+    engine: Engine, dataset: Any, share: range, scorer: Scorer, image_path: Callable[[str], Path] | None
 ) -> Generator[ImageScores, None, None]:
     device, names, warm = scorer.device, _names(dataset), False
+    scale = engine.generator.scale
     wants_next = scorer.wants("ppl")
 
     def load(index: int) -> tuple[dict[str, Any], Tensor | None]:
@@ -106,11 +105,12 @@ def _score_share(
             lq = unit_range(item["lq"].to(device))
             while len(writes) > (0 if device.type == "cpu" else _WRITERS):  # on a CPU they would spoil the timing
                 writes.popleft().result()
-            if not warm and device.type != "cpu":
-                _timed(net, lq, scale)  # the first call loads kernels
-                warm = True
-            result, record.seconds = _timed(net, lq, scale)
-            if not result.sum().isfinite():
+            try:
+                if not warm and device.type != "cpu":
+                    _timed(engine, lq)  # the first call loads kernels
+                    warm = True
+                result, record.seconds = _timed(engine, lq)
+            except NotFinite:
                 record.error = f"{item['lq_path']}: the network's output is not finite."
                 yield record
                 continue
@@ -124,7 +124,7 @@ def _score_share(
                 reference = fit_reference(to_uint8(item["gt"].to(device)), output.shape[1:], scale)
                 scorer.collect(output, reference)
             scorer.score(record, output, reference)
-            scorer.score_path(record, net, scale, lq, following)
+            scorer.score_path(record, engine.generator, lq, following)
             yield record
         for write in writes:
             write.result()
@@ -151,14 +151,14 @@ def next_input(dataset: Any, index: int) -> Tensor | None:
     return None
 
 
-def _timed(net: nn.Module, lq: Tensor, scale: int) -> tuple[Tensor, float]:
+def _timed(engine: Engine, lq: Tensor) -> tuple[Tensor, float]:
     def now() -> float:
         if not lq.is_cpu:
             torch.accelerator.synchronize(lq.device)
         return time.perf_counter()
 
     start = now()
-    output = enlarge(net, lq[None], scale)[0]
+    output = engine.enlarge(lq[None])[0]
     return output, now() - start
 
 

@@ -42,7 +42,7 @@ class Scorer:
             elif kind not in ("fid", "ppl") and (reference is not None or not metrics.needs_reference(block)):
                 _note(record, name, metrics.METRICS[kind], output, reference, **metrics.options(block))
 
-    def score_path(self, record: ImageScores, net: nn.Module, scale: int, lq: Tensor, lq2: Tensor | None) -> None:
+    def score_path(self, record: ImageScores, net: nn.Module, lq: Tensor, lq2: Tensor | None) -> None:
         """Add the path length from this input toward the next, at a point that the picture's name decides."""
         t = zlib.crc32(record.name.encode(errors="replace")) / 2**32
         for name, block in self._of_kind("ppl").items():
@@ -50,7 +50,7 @@ class Scorer:
                 record.skipped[name] = "has no other input to move toward"
             else:
                 ends = (unit_range(one.to(self.device)) for one in (lq, lq2))
-                _note(record, name, metrics.METRICS["ppl"], net, scale, *ends, t, **metrics.options(block))
+                _note(record, name, metrics.METRICS["ppl"], net.to(self.device), *ends, t, **metrics.options(block))
 
     def collect(self, output: Tensor | None, reference: Tensor | None) -> None:
         """Add pictures to the two samples that FID compares."""

@@ -24,6 +24,7 @@ from supgan_model.options.schema import Paths, RunOptions
 from .checkpoints import Checkpoints, load_checkpoint, on_cpu, option_changes, write_file
 from .compiling import compile_network, uses_bfloat16, uses_compiler
 from .gradients import Batch, Gradients
+from .optimisers import build_optimiser
 from .schedule import ema_decay, learning_rate
 from .stats import Stats
 
@@ -86,8 +87,7 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
         )
         self.gradients = Gradients(objective, self.networks, self.recipe.accumulate, bfloat16, self.recipe.cuda_graph)
         for label, parameters in self.gradients.parameters.items():
-            settings = getattr(self.recipe, f"optim_{label}").model_dump()
-            self.optimizers.append(getattr(torch.optim, settings.pop("type"))(parameters, fused=True, **settings))
+            self.optimizers.append(build_optimiser(getattr(self.recipe, f"optim_{label}"), parameters))
 
         run = self.opt["path"]["experiments_root"]
         self.checkpoints, self.stats = Checkpoints(run), Stats(run)
@@ -130,6 +130,8 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
         self._log_steps += 1
         for label, optimiser in zip(self.networks, self.optimizers, strict=True):
             if self.updates(label):
+                if self.recipe.grad_clip:
+                    nn.utils.clip_grad_norm_(self.gradients.parameters[label], self.recipe.grad_clip)
                 optimiser.step()
         if self.ema is not None:
             self._update_ema()

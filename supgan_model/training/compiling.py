@@ -9,6 +9,7 @@ from torch import nn
 
 from supgan_arch.layers.dense_block import Trunk
 from supgan_arch.layers.unet_discriminator import UNetDiscriminator
+from supgan_model.inference.devices import computes_in_bfloat16
 from supgan_model.options.recipe import Training
 
 STEPS_WORTH_COMPILING = 5000
@@ -21,7 +22,7 @@ def _modern_gpu(device: torch.device) -> bool:
 def uses_bfloat16(training: Training, device: torch.device) -> bool:
     if training.precision != "auto":
         return training.precision == "bf16"
-    return _modern_gpu(device) or (device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
+    return computes_in_bfloat16(device)
 
 
 def can_compile(device: torch.device) -> bool:

@@ -89,7 +89,7 @@ def test_arithmetic_grows_with_the_area():
 def test_a_128_pixel_input_needs_far_less_than_a_gigabyte():
     script = """
 import re, torch
-from supgan_arch.pyramid_attention import PyramidAttention
+from supgan_arch.layers.pyramid_attention import PyramidAttention
 def peak(): return int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1])
 before = peak()
 PyramidAttention()(torch.randn(1, 64, 128, 128)).sum().backward()

@@ -1,6 +1,3 @@
-import io
-from urllib.error import URLError
-
 import cv2
 import numpy as np
 import pytest
@@ -16,7 +13,6 @@ from supgan_data.pictures.resize import resize
 from supgan_data.pictures.rgb import read_rgb, write_rgb
 from supgan_model.faces.alignment import TEMPLATE, alignment, scaling, warp
 from supgan_model.faces.detector import Face, FaceDetector, load_detector
-from supgan_model.networks import download
 
 PUBLISHED = "weights/detection_mobilenet0.25_Final.pth"
 
@@ -113,29 +109,6 @@ def test_other_weights_are_refused(tmp_path):
     torch.save({"params": {"weight": torch.ones(1)}}, tmp_path / "other.pth")
     with pytest.raises(UserError, match="not the weights of facexlib's RetinaFace"):
         load_detector(tmp_path / "other.pth")
-
-
-@pytest.mark.parametrize("answer", [None, b"<html>Log in</html>"])
-def test_a_failed_download_says_which_file_to_put_where(tmp_path, monkeypatch, answer):
-    def urlopen(url, timeout):
-        if answer is None:
-            raise URLError("offline")
-        return io.BytesIO(answer)
-
-    monkeypatch.setattr(download, "urlopen", urlopen)
-    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
-    with pytest.raises(UserError) as error:
-        load_detector(None)
-    wanted = tmp_path / "hub/checkpoints/detection_mobilenet0.25_Final.pth"
-    assert f"Fetch {download.URL} and save it as {wanted}" in str(error.value)
-    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
-
-
-def test_the_detector_is_downloaded_once(tmp_path, monkeypatch, untrained):
-    answers = [io.BytesIO(untrained.read_bytes())]
-    monkeypatch.setattr(download, "urlopen", lambda url, timeout: answers.pop())
-    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
-    torch.testing.assert_close(load_detector(None).state_dict(), load_detector(None).state_dict())
 
 
 def test_detections_equal_facexlibs(assets):

@@ -12,6 +12,7 @@ import torch
 from basicsr.metrics import calculate_niqe, calculate_psnr, calculate_ssim
 from safetensors.torch import save_file
 from skimage import data
+from support.networks import engine_of
 from torchvision.models import Inception3
 
 from supgan.cli import main
@@ -20,7 +21,7 @@ from supgan_arch.mfeb_arch import MFEBGenerator
 from supgan_data.errors import UserError
 from supgan_data.folder_dataset import ImageFolderDataset
 from supgan_model.metrics.lpips import perceptual_distance
-from supgan_model.networks import weight_files
+from supgan_model.networks.download import find_hub_weights
 from supgan_model.scoring.from_network import SetScores, score_dataset
 
 
@@ -29,10 +30,10 @@ def offline(monkeypatch, tmp_path):
     def local_only(source):
         if source.startswith("timm/"):
             raise UserError(f"cannot download {source}.")
-        return find_weights(source)
+        return find_hub_weights(source)
 
-    find_weights = weight_files.find_weights
-    monkeypatch.setattr(weight_files, "find_weights", local_only)
+    for module in ("networks.vgg", "metrics.fid"):
+        monkeypatch.setattr(f"supgan_model.{module}.find_hub_weights", local_only)
     perceptual_distance.cache_clear()
     monkeypatch.chdir(tmp_path)
 
@@ -120,7 +121,7 @@ def test_learned_metrics_are_those_of_a_test_run(tmp_path, capsys):
     blocks["fid"] = {"type": "calculate_fid", "weights": files["inception"]}
     dataset = ImageFolderDataset({"dataroot_gt": "gt"})
     tested = score_dataset(
-        net, dataset, scale=4, device="cpu", metrics=blocks, image_path=lambda name: tmp_path / f"made/{name}_x4.png"
+        engine_of(net), dataset, metrics=blocks, image_path=lambda name: tmp_path / f"made/{name}_x4.png"
     )
     printed = score(
         capsys,

@@ -2,13 +2,12 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support.networks import BUILDERS, random_network, saved
+from support.networks import BUILDERS, engine_of, random_network, saved
 
 from supgan import Upscaler
 from supgan.cli import main
 from supgan_model.inference import engine as engine_module
 from supgan_model.inference.engine import Engine
-from supgan_model.inference.enlarge import enlarge
 from supgan_model.networks.generator import load_generator
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -97,7 +96,7 @@ def test_a_tensor_stays_on_its_device(tmp_path):
 def test_enlarge_takes_a_cpu_image_and_a_gpu_network():
     net, image = random_network("mfeb"), torch.rand(1, 3, 31, 1100)
     expected = net(image)
-    assert largest_difference(enlarge(net.cuda(), image, 4), expected) < LEVEL
+    assert largest_difference(engine_of(net, "cuda").enlarge(image), expected) < LEVEL
 
 
 def test_graphs_are_captured_while_threads_read_and_write(tmp_path, monkeypatch):

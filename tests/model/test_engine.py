@@ -6,7 +6,7 @@ import torch
 from basicsr.archs.swinir_arch import SwinIR
 from hypothesis import given
 from hypothesis import strategies as st
-from support.networks import BUILDERS, random_network, saved
+from support.networks import BUILDERS, engine_of, random_network, saved
 from torch import nn
 from torch.nn import functional as F
 
@@ -14,12 +14,10 @@ from supgan_arch.kernels import winograd
 from supgan_arch.mfeb_arch import LightHead
 from supgan_arch.pam_srgan_arch import PAMSRGANGenerator
 from supgan_data.errors import UserError
-from supgan_model.inference import enlarge as inference
 from supgan_model.inference.backends import rewriting
 from supgan_model.inference.devices import best_device
 from supgan_model.inference.engine import Engine
-from supgan_model.inference.enlarge import Tiler, enlarge
-from supgan_model.inference.tiling import spans
+from supgan_model.inference.tiling import Tiler, spans
 from supgan_model.networks.generator import load_generator
 
 CPU = torch.device("cpu")
@@ -73,7 +71,7 @@ def test_enlarge_leaves_a_training_network_as_it_was():
     net, image = PAMSRGANGenerator(num_feat=4, num_block=2, attention=False), torch.rand(1, 3, 9, 11)
     net.stem.eval()
     before = copy.deepcopy(net)
-    result = enlarge(net, image, 4)
+    result = engine_of(net).enlarge(image)
     assert [module.training for module in net.modules()] == [module.training for module in before.modules()]
     torch.testing.assert_close(net.state_dict(), before.state_dict(), check_stride=True)
     torch.testing.assert_close(result, before.eval()(image))
@@ -82,12 +80,11 @@ def test_enlarge_leaves_a_training_network_as_it_was():
 def test_enlarge_pads_for_networks_that_need_it():
     swin = SwinIR(img_size=8, embed_dim=4, depths=[2], num_heads=[1], window_size=4, upsampler="pixelshuffledirect")
     for net in (swin, random_network("rrdb_x2")):
-        assert enlarge(net, torch.rand(1, 3, 1, 7), 2).shape == (1, 3, 2, 14)
+        assert engine_of(net).enlarge(torch.rand(1, 3, 1, 7)).shape == (1, 3, 2, 14)
 
 
-@pytest.mark.parametrize("kind", ["mfeb", "mfeb_light_x2", "attention"])
+@pytest.mark.parametrize("kind", ["mfeb", "mfeb_plain", "mfeb_light_x2", "attention"])
 def test_tiles_share_a_networks_grid(kind, monkeypatch):
-    monkeypatch.setitem(inference._SIDES, "cpu", 1)
     if kind == "attention":
         net = PAMSRGANGenerator(scale=2, num_feat=4, num_block=2, attention_window=16).eval()
         net.detail.weight *= 100
@@ -96,8 +93,10 @@ def test_tiles_share_a_networks_grid(kind, monkeypatch):
     image, calls = torch.rand(1, 3, 3, 701), []
     expected = net(image)
     net.register_forward_hook(lambda *_: calls.append(1))
-    monkeypatch.setattr(inference, "tiles", lambda h, w, *rest: [(spans(h, h, 0)[0], s) for s in spans(w, *rest)])
-    torch.testing.assert_close(enlarge(net, image, net.scale), expected, atol=1e-5, rtol=0)
+    monkeypatch.setattr(
+        "supgan_model.inference.tiling.tiles", lambda h, w, *rest: [(spans(h, h, 0)[0], s) for s in spans(w, *rest)]
+    )
+    torch.testing.assert_close(engine_of(net, tile=1).enlarge(image), expected, atol=1e-5, rtol=0)
     assert len(calls) > 2
 
 

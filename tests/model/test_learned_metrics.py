@@ -12,11 +12,10 @@ from skimage import data
 from torch import nn
 
 from supgan_arch.layers.vgg import VGGFeatures
-from supgan_model.losses import LPIPSLoss
+from supgan_model.losses.perceptual import LPIPSLoss
 from supgan_model.metrics import METRICS, Unscorable
 from supgan_model.metrics.fid import InceptionFeatures, describe_weights, frechet_distance
 from supgan_model.metrics.lpips import perceptual_distance
-from supgan_model.options import recipe
 
 CPU = torch.device("cpu")
 
@@ -63,7 +62,7 @@ def test_lpips_is_the_librarys(vgg, library_lpips):
 
 def test_lpips_loss_is_the_batchs_mean_lpips(vgg, library_lpips):
     outputs, targets = (torch.stack([crop(top, 48, 40), crop(top + 90, 48, 40)]) for top in (0, 3))
-    loss = LPIPSLoss(recipe.LPIPSLoss(loss_weight=8, weights=vgg))
+    loss = LPIPSLoss(loss_weight=8, weights=vgg)
     expected = 8 * np.mean([library_lpips(*pair) for pair in zip(outputs, targets, strict=True)])
     value = loss(outputs.requires_grad_(), targets)
     assert value.item() == pytest.approx(expected, rel=1e-4)
@@ -72,7 +71,7 @@ def test_lpips_loss_is_the_batchs_mean_lpips(vgg, library_lpips):
 
 
 def test_lpips_loss_has_a_finite_gradient_where_all_features_are_zero(vgg):
-    loss, output = LPIPSLoss(recipe.LPIPSLoss(weights=vgg)), crop(0, 32, 32)[None].requires_grad_()
+    loss, output = LPIPSLoss(weights=vgg), crop(0, 32, 32)[None].requires_grad_()
     loss.lpips.vgg.features[2].bias.fill_(-1e3)
     loss(output, crop(3, 32, 32)[None]).backward()
     assert output.grad.isfinite().all()
@@ -94,7 +93,7 @@ def test_loading_weights_draws_no_random_numbers(vgg):
 def test_path_length_is_equation_15_in_float64(vgg, library_lpips):
     net = lively(nn.Sequential(nn.Conv2d(3, 12, 3, padding=1), nn.BatchNorm2d(12), nn.Sigmoid(), nn.PixelShuffle(2)))
     z1, z2 = crop(50, 20, 16), crop(200, 16, 24)
-    ours = METRICS["ppl"](net, 2, z1, z2, 0.3, weights=vgg)
+    ours = METRICS["ppl"](net, z1, z2, 0.3, weights=vgg)
     assert net.training
     assert net[1].num_batches_tracked == 0
     z1, z2 = z1[:, 2:18].double(), z2[:, :, 4:20].double()
@@ -109,8 +108,8 @@ def test_a_gpu_gives_the_values_of_a_cpu(vgg):
         metric = METRICS[name]
         assert metric(x.cuda(), y.cuda(), **options) == pytest.approx(metric(x, y, **options), rel=2e-3), name
     net = lively(nn.Sequential(nn.Conv2d(3, 12, 3, padding=1), nn.Sigmoid(), nn.PixelShuffle(2)))
-    expected = METRICS["ppl"](net, 2, x, y, 0.3, weights=vgg)
-    assert METRICS["ppl"](net.cuda(), 2, x.cuda(), y.cuda(), 0.3, weights=vgg) == pytest.approx(expected, rel=0.03)
+    expected = METRICS["ppl"](net, x, y, 0.3, weights=vgg)
+    assert METRICS["ppl"](net.cuda(), x.cuda(), y.cuda(), 0.3, weights=vgg) == pytest.approx(expected, rel=0.03)
 
 
 def test_frechet_distance_of_a_shift_and_a_stretch():

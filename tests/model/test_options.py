@@ -69,10 +69,10 @@ def test_each_missing_checkpoint_has_its_own_advice(run, name, advice):
 
 
 def test_a_detector_that_cannot_be_downloaded_is_listed_before_the_run_starts(run, monkeypatch, capsys):
-    def offline(url, timeout):
+    def offline(*arguments):
         raise OSError("offline")
 
-    monkeypatch.setattr("supgan_model.networks.download.urlopen", offline)
+    monkeypatch.setattr("pooch.HTTPDownloader.__call__", offline)
     monkeypatch.setenv("TORCH_HOME", str(run.root))
     assert run(file=OPTIONS / "finetune_face_detector.yml") == 1
     message = capsys.readouterr().err

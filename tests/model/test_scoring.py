@@ -15,6 +15,7 @@ from basicsr.data import build_dataset
 from basicsr.metrics import calculate_niqe, calculate_psnr
 from basicsr.utils.registry import METRIC_REGISTRY
 from skimage import data
+from support.networks import engine_of
 from torch import nn
 
 from supgan_data.errors import UserError
@@ -46,7 +47,7 @@ def folder_set(**roots):
 
 def score(dataset, blocks=BLOCKS, net=NET, out=None):
     image_path = out and (lambda name: out / f"{name}.png")
-    return score_dataset(net, dataset, scale=4, device="cpu", metrics=blocks, image_path=image_path)
+    return score_dataset(engine_of(net), dataset, metrics=blocks, image_path=image_path)
 
 
 def test_scores_are_basicsrs_on_the_saved_pictures(truths, tmp_path):

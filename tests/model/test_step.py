@@ -14,7 +14,9 @@ from torchvision.models import vgg
 
 from supgan_data.batching.pair_maker import PairMaker
 from supgan_data.degradation.options import DegradationOptions
-from supgan_model.losses import PerceptualLoss, discriminator_losses, grid_loss, pixel_weight
+from supgan_model.losses.adversarial import discriminator_losses
+from supgan_model.losses.perceptual import PerceptualLoss
+from supgan_model.losses.pixel import grid_loss, pixel_weight
 from supgan_model.networks.build import build_network
 from supgan_model.objective import sample_weights
 from supgan_model.options import recipe as blocks
@@ -113,9 +115,9 @@ def test_grid_loss_sees_a_grid_and_no_other_error():
 def test_perceptual_loss_equals_basicsrs(random_vgg, monkeypatch):
     output, target = torch.rand(2, 2, 3, 16, 16)
     layers = {key.replace("3_3", "3_4"): weight for key, weight in LAYERS.items()}  # VGG19's name for that stage's last
-    options = blocks.PerceptualLoss(layer_weights=layers, vgg_type="vgg16", weights=str(random_vgg), style_weight=5)
+    loss = PerceptualLoss(layers, "vgg16", str(random_vgg), style_weight=5)
     expected = sum(stock_perceptual_loss(random_vgg, monkeypatch, style_weight=5)(output, target))
-    torch.testing.assert_close(PerceptualLoss(options)(output, target), expected)
+    torch.testing.assert_close(loss(output, target), expected)
 
 
 def test_bfloat16_changes_gradients_only_by_rounding():

@@ -1,5 +1,7 @@
 """Small random networks, saved as the checkpoints that users bring."""
 
+import copy
+
 import supgan_compat  # noqa: F401
 
 import torch
@@ -8,6 +10,8 @@ from basicsr.archs.srvgg_arch import SRVGGNetCompact
 from torch import nn
 
 from supgan_arch.mfeb_arch import MFEBGenerator
+from supgan_model.inference.engine import Engine
+from supgan_model.networks.generator import LoadedGenerator
 
 BUILDERS = {
     "rrdb": lambda: RRDBNet(3, 3, num_feat=32, num_block=2),
@@ -15,6 +19,7 @@ BUILDERS = {
     "compact": lambda: SRVGGNetCompact(num_feat=32, num_conv=3),
     "compact_x3": lambda: SRVGGNetCompact(num_feat=24, num_conv=2, upscale=3),
     "mfeb": lambda: MFEBGenerator(num_feat=16, num_block=1, num_grow_ch=8),
+    "mfeb_plain": lambda: MFEBGenerator(num_feat=32, num_block=3, trunk="plain", upsampler="light"),
     "mfeb_light_x2": lambda: MFEBGenerator(scale=2, num_feat=32, num_block=1, upsampler="light"),
 }
 
@@ -53,3 +58,7 @@ SWINIR = (
     "{type: SwinIR, img_size: 8, window_size: 4, embed_dim: 8, depths: [2], num_heads: [2], "
     "upsampler: pixelshuffledirect}"
 )
+
+
+def engine_of(net, device="cpu", **settings):
+    return Engine(LoadedGenerator(copy.deepcopy(net).cpu()), torch.device(device), "float32", **settings)

@@ -1,6 +1,6 @@
 """Faster parts for the networks that most checkpoints are: ESRGANs, SupGAN's generator and SRVGGNetCompact.
 
-`kernels` is the module `winograd` or `fused_cuda`. A rewritten network serves only for inference.
+`kernels` is the module `winograd` or `conv_triton`. A rewritten network serves only for inference.
 """
 
 from collections.abc import Iterable
@@ -12,13 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from supgan_arch.kernels.constants import SLOPE
-from supgan_arch.mfeb_arch import ESRGANHead, MFEBGenerator
-from supgan_model.inference.enlarge import Tiler
-from supgan_model.networks.generator import MARGIN, LoadedGenerator, tile_margin
+from supgan_arch.mfeb_arch import ESRGANHead, MFEBGenerator, PlainTrunk
+from supgan_model.inference.tiling import Tiler
+from supgan_model.networks.generator import LoadedGenerator
 
 _HEAD_SIDE = 48  # an ESRGAN's upsampler holds 4 kB for each input pixel in every layer
 _HEAD_REACH = 2
-_MFEB_REACH = 15  # with the convolution after the trunk
 
 
 def _kind(net: nn.Module) -> str | None:
@@ -35,16 +34,6 @@ def is_known(net: nn.Module) -> bool:
     return _kind(net) is not None
 
 
-def margin_for(net: Any) -> int:
-    """How far a tile must see beyond what is kept of it: for a shallow network, all that it can see."""
-    kind = _kind(net)
-    if kind == "compact":
-        return min(MARGIN, net.num_conv + 2)
-    if kind == "mfeb":
-        return min(MARGIN, 15 * len(net.trunk) + _MFEB_REACH + _HEAD_REACH) * net.fold
-    return tile_margin(net)
-
-
 def rewrite(generator: LoadedGenerator, kernels: ModuleType | None, *, on_cpu: bool) -> nn.Module:
     """What to call in place of a known `generator`, which is changed."""
     net: Any = generator.net
@@ -55,7 +44,8 @@ def rewrite(generator: LoadedGenerator, kernels: ModuleType | None, *, on_cpu: b
         layers = list(net.body)
         return _Compact(nn.Sequential(*layers[:plain], *_chained(layers[plain:], kernels)), net.upscale)
     if kind == "mfeb":
-        net.trunk = _trunk(net.trunk, kernels)
+        if not isinstance(net.trunk, PlainTrunk):
+            net.trunk = _trunk(net.trunk, kernels)
         if isinstance(head := net.head, ESRGANHead):
             double, activation = nn.Upsample(scale_factor=2), nn.LeakyReLU(SLOPE, inplace=True)
             layers = [double, head.up1, activation, double, head.up2, activation, head.refine, activation, head.out]
