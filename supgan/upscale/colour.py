@@ -3,23 +3,24 @@
 import cv2
 import numpy as np
 
+from supgan_data.pictures.levels import sample
 from supgan_data.pictures.resize import resize
 
 _COLOUR_BLUR = 3.0  # in input pixels: wide enough to leave the network's detail alone
 _STRIP = 64
+_GREY_TINT = 3.5 / 255  # what lossy formats leave between the channels of a black-and-white picture
 
 
-def fill_hidden(colour: np.ndarray, alpha: np.ndarray) -> np.ndarray:
-    """Give each fully transparent pixel the nearest visible colour. Left black, it would darken the edges."""
-    hidden = alpha[..., 0] == 0
+def fill_from_nearest(pixels: np.ndarray, hidden: np.ndarray) -> np.ndarray:
+    """Give each pixel where `hidden`, (H, W), the value of the nearest one that is not."""
     if hidden.all():
-        return np.zeros_like(colour)
+        return np.zeros_like(pixels)
     if not hidden.any():
-        return colour
+        return pixels
     from scipy.ndimage import distance_transform_edt
 
     rows, columns = distance_transform_edt(hidden, return_distances=False, return_indices=True)
-    return colour[rows, columns]
+    return pixels[rows, columns]
 
 
 def store(unit: np.ndarray, target: np.ndarray, black: float, white: float) -> None:
@@ -55,6 +56,28 @@ def match_colour(enlarged: np.ndarray, original: np.ndarray, black: float, white
         strip = unit(top)
         strip += shift[above * scale :][: len(strip)]
         store(strip, enlarged[top * scale : (top + _STRIP) * scale], black, white)
+
+
+def _tint(unit: np.ndarray) -> float:
+    """The largest difference between two channels of a pixel."""
+    return max(float(np.abs(unit[..., n] - unit[..., n - 1]).max()) for n in range(3))
+
+
+def is_grey_in_rgb(original: np.ndarray) -> bool:
+    return original.shape[2] == 3 and _tint(sample(original)) < _GREY_TINT and _tint(original) < _GREY_TINT
+
+
+def keep_grey(enlarged: np.ndarray, original: np.ndarray, black: float, white: float) -> None:
+    """Take from `enlarged`, in place, any colour that `original`, which is in [0, 1], does not have."""
+    scale, tinted = len(enlarged) // len(original), _tint(original) > 0
+    to_grey = np.full((3, 3), 1 / 3)
+    for top in range(0, len(enlarged), _STRIP * scale):
+        rows = slice(top, top + _STRIP * scale)
+        enlarged[rows] = cv2.transform(enlarged[rows], to_grey)
+        if tinted:
+            unit = (enlarged[rows].astype(np.float32) - black) / np.float32(white - black)
+            unit += cv2.transform(bicubic_part(original, rows, slice(0, enlarged.shape[1]), scale), np.eye(3) - to_grey)
+            store(unit, enlarged[rows], black, white)
 
 
 def as_rgb(colour: np.ndarray) -> np.ndarray:

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import os
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -16,20 +15,17 @@ from torch import Tensor, nn
 
 from supgan_data.errors import UserError
 from supgan_data.pictures.decoding import from_pil, read_picture
-from supgan_data.pictures.encoding import pil_metadata, write_picture
-from supgan_data.pictures.formats import check_fits, format_of
-from supgan_data.pictures.picture import MAX_PIXELS, Picture, split_alpha, to_depth, to_float, to_pil, value_range
-from supgan_data.pictures.resize import resize
+from supgan_data.pictures.encoding import write_picture
+from supgan_data.pictures.formats import FORMATS, check_fits, format_of
+from supgan_data.pictures.metadata import pil_metadata
+from supgan_data.pictures.picture import MAX_PIXELS, Picture, split_alpha, to_depth, to_pil
 from supgan_model.inference.devices import best_device
 from supgan_model.inference.engine import Engine, Precision
 from supgan_model.networks.generator import load_generator
 
-from . import colour as pixel_ops
+from .frames import FrameEnlarger, ProgressCallback
 
 DEFAULT_MODEL = Path(__file__).parents[1] / "weights" / "supgan_small_x4.safetensors"
-
-ProgressCallback = Callable[[float], object]
-"""Called with each further share of a picture that is done; the shares add up to 1."""
 
 
 class Upscaler:
@@ -89,14 +85,13 @@ class Upscaler:
         self.engine = Engine(generator, self.device, precision, tile)
         self.scale = generator.scale if scale is None else scale
         self.width, self.height = width, height
-        self.strength = strength
-        self.match_color = match_color
         self.faces = None
         if face_model is not None:
             from supgan_model.faces.restorer import FaceRestorer
 
             finder = None if detector is None else Path(detector).expanduser()
             self.faces = FaceRestorer(Path(face_model).expanduser(), finder, self.device, face_strength)
+        self._frames = FrameEnlarger(self.engine, strength, match_color, self.faces)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -105,7 +100,7 @@ class Upscaler:
         The device, precision and tile size are no part of it: they change a result only by rounding.
         """
         size = (self.width, self.height) if self.width or self.height else float(self.scale)
-        settings: list[object] = [size, float(self.strength), self.match_color]
+        settings: list[object] = [size, float(self._frames.strength), self._frames.match_color]
         networks: list[nn.Module] = [self.engine.generator]
         if self.faces is not None:
             settings.append(float(self.faces.strength))
@@ -163,30 +158,45 @@ class Upscaler:
         def check(own_format: str, width: int, height: int, frames: int) -> None:
             check_fits(format or own_format, *self.output_size(width, height), frames)
 
-        return read_picture(source, check=check)
+        picture = read_picture(source, check=check)
+        if picture.bands and format not in (None, "TIFF"):
+            raise UserError(f"{source}: {format} cannot hold bands other than colour and alpha. Choose TIFF.")
+        return picture
 
     def enlarge_picture(self, picture: Picture, progress: ProgressCallback = lambda share: None) -> Picture:
-        count = len(picture.frames)
-        frames = [self._frame(frame, lambda share: progress(share / count)) for frame in picture.frames]
-        return replace(picture, frames=frames)
+        layers = len(picture.frames) + sum(bands.shape[2] for bands in picture.bands.values())
+        if picture.bands:
+            check_fits("TIFF", *self.output_size(*picture.frames[0].shape[1::-1]), layers)
+
+        def enlarged(frame: np.ndarray) -> np.ndarray:
+            size = self.output_size(*frame.shape[1::-1])
+            texture = FORMATS[picture.format].texture
+            return self._frames.still(frame, size, lambda share: progress(share / layers), texture)
+
+        frames = [enlarged(frame) for frame in picture.frames]
+        bands = {
+            index: np.dstack([enlarged(band) for band in np.dsplit(bands, bands.shape[2])])
+            for index, bands in picture.bands.items()
+        }
+        return replace(picture, frames=frames, bands=bands)
 
     def enlarge_frame(self, frame: np.ndarray, size: tuple[int, int] | None = None) -> np.ndarray:
         """One (H, W, C) uint8 or uint16 frame of a video, at `size`, (width, height), or else at `output_size`.
 
         Black is 0 and white the type's largest value, so that every frame is treated alike.
         """
-        return self._frame(frame, size=size)
+        return self._frames.plain(*split_alpha(frame), size or self.output_size(*frame.shape[1::-1]))
 
     def _array(self, image: np.ndarray) -> np.ndarray:
         if image.ndim not in (2, 3) or image.size == 0 or np.atleast_3d(image).shape[2] > 4:
             raise UserError(f"an array must be (H, W) or (H, W, C) with 1 to 4 channels, not {image.shape}.")
         if image.dtype.kind == "f":
-            if not np.isfinite(image).all():
-                raise UserError("some pixels are NaN or infinite. Fill them in first.")
+            if not np.isfinite(image).any():
+                raise UserError("all pixels are NaN or infinite.")
         elif image.dtype.kind != "u" or image.itemsize > 2:
             raise UserError(f"pixels must be uint8, uint16 or floats, not {image.dtype}.")
         dtype = np.float32 if image.dtype.kind == "f" else image.dtype.newbyteorder("=")
-        result = self._frame(np.atleast_3d(image).astype(dtype, copy=False)).astype(image.dtype, copy=False)
+        result = self._still(np.atleast_3d(image).astype(dtype, copy=False)).astype(image.dtype, copy=False)
         return result[..., 0] if image.ndim == 2 else result
 
     def _tensor(self, image: Tensor) -> Tensor:
@@ -205,69 +215,5 @@ class Upscaler:
         result.info.update(pil_metadata(picture))
         return result
 
-    def _frame(
-        self, frame: np.ndarray, progress: ProgressCallback = lambda share: None, size: tuple[int, int] | None = None
-    ) -> np.ndarray:
-        """(H, W, C) to the final size, in the same type."""
-        height, width, channels = frame.shape
-        final_width, final_height = size or self.output_size(width, height)
-        colour, alpha = split_alpha(frame)
-        if alpha is not None:
-            colour = pixel_ops.fill_hidden(colour, alpha)
-        black, white = value_range(colour)
-        original = to_float(colour)
-        scale = self.engine.tiler.scale
-        result = np.empty((height * scale, width * scale, channels), frame.dtype)
-        enlarged = split_alpha(result)[0]
-        if self.faces is None:
-            self._run_network(original, enlarged, black, white, progress)
-        else:
-            rgb = np.empty((*enlarged.shape[:2], 3), np.float32)
-            self._run_network(pixel_ops.as_rgb(original), rgb, 0, 1, progress)
-            rgb = self.faces.restore(pixel_ops.as_rgb(original), rgb)
-            pixel_ops.store(rgb if colour.shape[2] == 3 else rgb.mean(2, keepdims=True), enlarged, black, white)
-            del rgb
-        if self.match_color:
-            pixel_ops.match_colour(enlarged, original, black, white)
-        if alpha is not None:
-            result[..., -1] = 0  # not left undefined for the resizing
-        result = resize(result, height=final_height, width=final_width)
-        if alpha is not None:
-            # Not through the network, which would put texture into what is wholly opaque or wholly clear.
-            result[..., -1:] = resize(np.ascontiguousarray(alpha), height=final_height, width=final_width)
-        return result
-
-    @torch.inference_mode()
-    def _run_network(
-        self, original: np.ndarray, enlarged: np.ndarray, black: float, white: float, progress: ProgressCallback
-    ) -> None:
-        """Fill `enlarged` tile by tile, so that the whole result never exists as floats."""
-        image, target = (torch.from_numpy(array).permute(2, 0, 1)[None] for array in (original, enlarged))
-        channels, scale = self.engine.generator.channels, self.engine.tiler.scale
-        passes = [(image, target)]
-        if channels < image.shape[1]:  # a grey model takes the colours one by one
-            passes = list(zip(image.split(1, 1), target.split(1, 1), strict=True))
-        left = 1.0
-
-        for source, destination in passes:
-
-            def keep(
-                rows: slice, columns: slice, part: Tensor, source: Tensor = source, destination: Tensor = destination
-            ) -> None:
-                nonlocal left
-                part = part.clamp_(0, 1)
-                if part.shape[1] > destination.shape[1]:
-                    part = part.mean(1, keepdim=True)
-                if self.strength < 1:
-                    plain = pixel_ops.bicubic_part(source[0].permute(1, 2, 0).numpy(), rows, columns, scale)
-                    part = part.lerp_(torch.from_numpy(plain).permute(2, 0, 1).to(part.device), 1 - self.strength)
-                part = part.mul_(white - black)
-                part = part.add_(black) if destination.is_floating_point() else part.round_()
-                if destination.dtype == torch.uint8 and not part.is_cpu:
-                    part = part.to(torch.uint8, memory_format=torch.channels_last)  # a quarter of the bytes to fetch
-                destination[..., rows, columns] = part
-                share = min(left, part.numel() / target.numel())
-                left -= share
-                progress(share)
-
-            self.engine.tiler.run(source.expand(-1, channels, -1, -1), keep)
+    def _still(self, frame: np.ndarray) -> np.ndarray:
+        return self._frames.still(frame, self.output_size(*frame.shape[1::-1]))

@@ -18,6 +18,8 @@ class Format:
     frames: bool = True
     profiles: tuple[int, ...] = (1, 3)
     """The numbers of colour channels for which the format holds a colour profile."""
+    texture: bool = False
+    """Its alpha often holds gloss or a mask, so the colours under an alpha of 0 matter too."""
 
 
 FORMATS = {
@@ -30,6 +32,8 @@ FORMATS = {
     "AVIF": Format((".avif",), max_side=32768, max_pixels=16384**2),
     "HEIF": Format((".heic", ".heif"), max_side=32768, bits=16),
     "JPEG2000": Format((".jp2",), bits=16, frames=False, profiles=()),
+    "TGA": Format((".tga",), max_side=65535, frames=False, profiles=(), texture=True),
+    "DDS": Format((".dds",), frames=False, profiles=(), texture=True),
     "PPM": Format((".ppm", ".pgm"), bits=16, alpha=False, frames=False, profiles=()),
 }
 
@@ -55,3 +59,5 @@ def check_fits(format: str, width: int, height: int, frames: int) -> None:
 
 
 IMAGE_SUFFIXES = frozenset(suffix for format in FORMATS.values() for suffix in format.suffixes)
+COMPARISON_SUFFIX = ".compare.png"
+"""Of the sheets that `supgan upscale --compare` leaves beside its results."""

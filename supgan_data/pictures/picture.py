@@ -1,10 +1,12 @@
 """A picture in memory with what its file says about it, and conversions between kinds of pixels."""
 
-import io
 from dataclasses import dataclass, field
 
 import numpy as np
-from PIL import Image, ImageCms
+from PIL import Image
+
+from .levels import shown_range, value_range
+from .profiles import colour_to_srgb
 
 MAX_PIXELS = 1_000_000_000
 """The most pixels that one file, read or written, may have over all its frames."""
@@ -17,6 +19,8 @@ class Picture:
     format: str = "PNG"
     """Pillow's name for the kind of file."""
     icc: bytes | None = None
+    icc_is_implied: bool = False
+    """The profile only restates `blocks` or `nclx`, so the file's own format does not need it."""
     exif: Image.Exif = field(default_factory=Image.Exif)
     xmp: bytes | None = None
     dpi: tuple[float, float] | None = None
@@ -30,18 +34,21 @@ class Picture:
     """Further metadata that only its own format can hold, as (name, content): PNG chunks, JPEG segments."""
     nclx: dict[str, int] | None = None
     """A HEIF file's colour space, where it has no profile."""
+    bands: dict[int, np.ndarray] = field(default_factory=dict)
+    """By frame, the (H, W, N) bands of a TIFF that are neither colour nor alpha."""
+    stack: dict[str, int] = field(default_factory=dict)
+    """The axes that a TIFF's frames run along, if it has several: {"T": 5, "Z": 9}."""
+    stored_type: np.dtype | None = None
+    """The type of a TIFF's samples, where the frames hold them as float32: int16, for example."""
+    mipmaps: bool = False
+    """Whether a DDS texture has smaller copies of itself."""
+    srgb_texture: bool = False
+    """Whether a DDS texture tells the GPU that it is sRGB."""
 
 
 def split_alpha(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     """Views of the colour, (H, W, 1 or 3), and of the alpha, (H, W, 1)."""
     return (pixels, None) if pixels.shape[2] % 2 else (pixels[..., :-1], pixels[..., -1:])
-
-
-def value_range(pixels: np.ndarray) -> tuple[float, float]:
-    """The values of black and white. For floats they are 0 and 1, widened to take in every value."""
-    if pixels.dtype.kind == "f":
-        return min(0.0, float(pixels.min())), max(1.0, float(pixels.max()))
-    return 0.0, float(np.iinfo(pixels.dtype).max)
 
 
 def to_float(pixels: np.ndarray) -> np.ndarray:
@@ -58,10 +65,13 @@ def to_depth(pixels: np.ndarray, dtype: type[np.uint8] | type[np.uint16]) -> np.
     result = np.empty(pixels.shape, dtype)
     for source, target in zip(split_alpha(pixels), split_alpha(result), strict=True):
         if source is not None and target is not None:
-            black, white = value_range(source)
+            black, white = shown_range(source)
             gain = np.iinfo(dtype).max / (white - black)
             for top in range(0, len(source), 64):  # a float copy of a whole enlargement would take gigabytes
-                target[top : top + 64] = np.rint((source[top : top + 64].astype(np.float32) - black) * gain)
+                strip = source[top : top + 64].astype(np.float32)
+                if source.dtype.kind == "f":
+                    strip = np.nan_to_num(strip, nan=black).clip(black, white)
+                target[top : top + 64] = np.rint(strip * gain - black * gain)
     return result
 
 
@@ -82,33 +92,16 @@ def to_pil(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
-def apply_profile(image: Image.Image, icc: bytes | None) -> Image.Image:
-    """An L, RGB or CMYK image in sRGB. Like viewers, this passes over a profile that is broken or does not fit."""
-    if icc:
-        try:
-            profile = ImageCms.ImageCmsProfile(io.BytesIO(icc))
-            if image.mode == "RGB" and (profile.profile.profile_description or "").startswith("sRGB IEC61966"):
-                return image
-            converted = ImageCms.profileToProfile(image, profile, ImageCms.createProfile("sRGB"), outputMode="RGB")
-            if converted is not None:
-                converted.info.clear()
-                return converted
-        except (ImageCms.PyCMSError, OSError):
-            pass
-    return image.convert("RGB")
-
-
 def to_srgb(pixels: np.ndarray, icc: bytes | None) -> np.ndarray:
-    """8-bit pixels with the same channels, which need no profile to look right."""
-    pixels = to_depth(pixels, np.uint8)
+    """Pixels with the same channels, which need no profile to look right. Floats become 16 bits."""
     if not icc:
         return pixels
-    colour, alpha = split_alpha(pixels)
-    colour = np.array(apply_profile(to_pil(colour), icc))[..., : colour.shape[2]]
+    colour, alpha = split_alpha(pixels if pixels.dtype == np.uint8 else to_depth(pixels, np.uint16))
+    colour = colour_to_srgb(colour, icc)
     return colour if alpha is None else np.dstack((colour, alpha))
 
 
 def as_seen(pixels: np.ndarray, icc: bytes | None = None) -> np.ndarray:
     """(H, W, 3) uint8 sRGB: what a viewer shows on a white page."""
-    colour = over_white(to_srgb(pixels, icc))
+    colour = over_white(to_depth(to_srgb(pixels, icc), np.uint8))
     return colour.repeat(3, 2) if colour.shape[2] == 1 else colour

@@ -6,18 +6,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from supgan_data.errors import UserError
+
 from .decoding import read_picture
 from .encoding import write_picture
 from .picture import Picture, as_seen
+
+MAX_RGB_PIXELS = 16384**2
+"""Above any camera's photo, and low enough for several workers to hold one each."""
 
 
 def read_rgb(source: str | Path | bytes) -> np.ndarray:
     """The first frame as a viewer shows it on a white page: (H, W, 3) uint8 sRGB, upright.
 
-    Raises UserError, naming the cause, for a file that is missing, empty, damaged or no picture.
+    Raises UserError, naming the cause, for a file that is missing, empty, damaged, too large or no picture.
     """
-    picture = read_picture(source, first_only=True)
-    return as_seen(picture.frames[0], picture.icc)
+    picture = read_picture(source, first_only=True, check=_check_size)
+    return np.ascontiguousarray(as_seen(picture.frames[0], picture.icc))
+
+
+def _check_size(format: str, width: int, height: int, frames: int) -> None:
+    if width * height * frames > MAX_RGB_PIXELS:
+        raise UserError(f"{width}×{height} is over the limit of {MAX_RGB_PIXELS:,} pixels. Cut it up first.")
 
 
 def write_rgb(path: str | Path, pixels: np.ndarray) -> None:

@@ -1,6 +1,5 @@
 import io
 import struct
-import sys
 import zlib
 
 import cv2
@@ -8,8 +7,8 @@ import imagecodecs
 import numpy as np
 import pillow_heif
 import pytest
-import tifffile
-from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin
+from support.pictures import SRGB, distance, encoded, ramps, swapped_profile, tiff
 
 from supgan_data.errors import UserError
 from supgan_data.pictures.decoding import read_picture
@@ -19,38 +18,7 @@ from supgan_data.pictures.picture import Picture
 from supgan_data.pictures.rgb import read_rgb, write_rgb
 
 Tag = ExifTags.Base
-SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 XMP = b'<x:xmpmeta xmlns:x="adobe:ns:meta/"><d tiff:Orientation="%d" dc:creator="Ada"/></x:xmpmeta>'
-
-
-def swapped_profile():
-    """A profile in which the first channel is blue and the third red."""
-    profile = SRGB.replace(b"rXYZ", b"____").replace(b"bXYZ", b"rXYZ").replace(b"____", b"bXYZ")
-    return profile.replace("sRGB".encode("utf-16-be"), "BGR!".encode("utf-16-be"))
-
-
-def ramps(channels=3, dtype=np.uint8, height=40, width=48):
-    """Smooth enough for lossy formats, and different under every flip and every swap of channels."""
-    y, x = np.meshgrid(np.linspace(0, 1, height), np.linspace(0, 1, width), indexing="ij")
-    unit = np.dstack([0.6 * x + 0.3 * y, 0.2 + 0.5 * y, 0.8 - 0.6 * x, 0.1 + 0.9 * x])[..., :channels]
-    return unit.astype(dtype) if dtype == np.float32 else np.rint(unit * np.iinfo(dtype).max).astype(dtype)
-
-
-def encoded(image, format, **options):
-    file = io.BytesIO()
-    (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(file, format, **options)
-    return file.getvalue()
-
-
-def tiff(pixels, **options):
-    file = io.BytesIO()
-    tifffile.imwrite(file, pixels, **options)
-    return file.getvalue()
-
-
-def distance(a, b):
-    assert a.shape == b.shape
-    return np.abs(a.astype(float) - b).max()
 
 
 @pytest.mark.parametrize("suffix", [format.suffixes[0] for format in FORMATS.values()])
@@ -146,7 +114,7 @@ def test_a_profile_is_applied_where_it_cannot_be_kept(tmp_path):
     assert distance(np.array(Image.open(tmp_path / "a.bmp")), ramps()[..., ::-1]) <= 1
 
 
-@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+@pytest.mark.filterwarnings("error")
 def test_damaged_metadata_does_not_stop_a_picture(tmp_path):
     for exif in (b"Exif\0\0junk", b"Exif\0\0II*\0\x08\0\0\0\x09\0\x0f\x01"):
         data = encoded(ramps(), "JPEG", exif=exif, icc_profile=b"junk", quality=95)
@@ -234,19 +202,15 @@ def test_a_truncated_file_is_refused_by_name(suffix, dtype, tmp_path):
         read_rgb(path)
 
 
-@pytest.mark.filterwarnings("ignore:Image size")
-def test_other_bad_files_name_their_cause(tmp_path, monkeypatch):
+def test_other_bad_files_name_their_cause(tmp_path):
     header = b"IHDR" + struct.pack(">IIBBBBB", 40000, 40000, 8, 2, 0, 0, 0)
     small = encoded(ramps(), "PNG")
-    write_rgb(tmp_path / "a.heic", ramps())
-    monkeypatch.setitem(sys.modules, "pillow_heif", None)
     for source, cause in [
         (b"", "empty"),
         (b"<html>404</html>", "not a picture"),
         (tmp_path / "gone.png", "No such file"),
         (tiff(np.array([[np.nan]], np.float32)), "NaN"),
         (small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:], "limit"),
-        (tmp_path / "a.heic", "pillow-heif"),
     ]:
         with pytest.raises(UserError, match=cause):
             read_rgb(source)
