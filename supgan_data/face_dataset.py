@@ -73,7 +73,7 @@ class FaceDataset(FourPatchDataset):
     @property
     def names(self) -> list[str]:
         """What each picture is called among the results."""
-        return unique_names([f"{entry.name}.png" if entry.in_lmdb else entry.name for entry, *_ in self.entries])
+        return unique_names([entry.file_name for entry, *_ in self.entries])
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         if self.options.phase == "train":

@@ -3,7 +3,7 @@
 import csv
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from supgan_data.errors import UserError
@@ -24,12 +24,24 @@ def _fields(line: str, count: int) -> list[str]:
 
 
 def _number(cell: str) -> float:
-    if re.fullmatch(r"[1-9]\d?\.\d{3}", cell) or not math.isfinite(float(cell)):  # 1.622 may be 1622
+    if not math.isfinite(number := float(cell.replace(",", "."))):
         raise ValueError(cell)
-    return float(cell)
+    return number
 
 
-def _rows(path: str | Path, columns: Sequence[str]) -> Iterator[tuple[int, str, list[float]]]:
+def _check_unambiguous(path: str | Path, cells: Sequence[tuple[int, str]]) -> None:
+    """A spreadsheet may write 1622 as 1.622 or 1,622. Any other number with that mark makes it a decimal point."""
+    for mark in ".,":
+        marked = [(number, cell) for number, cell in cells if mark in cell]
+        if marked and all(re.fullmatch(r"[1-9][.,]\d{3}", cell) for _, cell in marked):
+            number, cell = marked[0]
+            raise UserError(
+                f"{path}, line {number}: {cell} could be {cell.replace(mark, '')} or a fraction. "
+                f"Write {cell.replace(mark, '')} or {cell}0."
+            )
+
+
+def _rows(path: str | Path, columns: Sequence[str]) -> list[tuple[int, str, list[float]]]:
     """(line number, picture, its numbers) for each row. A header, if there is one, locates the columns."""
     try:
         text = Path(path).read_text(encoding="utf-8-sig")
@@ -43,6 +55,7 @@ def _rows(path: str | Path, columns: Sequence[str]) -> Iterator[tuple[int, str, 
     start = next((index + 1 for index, cells in enumerate(headers) if set(names) <= set(cells)), 0)
     header, started = headers[start - 1] if start else names, False
     order = [header.index(name) for name in names]
+    rows, spellings = [], []
     for number, line in enumerate(lines[start:], start + 1):
         if not line.strip(",;\t") or line.startswith("#") or (not started and line.isdigit()):  # CelebA's row count
             continue
@@ -54,9 +67,12 @@ def _rows(path: str | Path, columns: Sequence[str]) -> Iterator[tuple[int, str, 
             if any(cells[len(header) :]) or not name:
                 raise ValueError
         except (ValueError, IndexError, csv.Error):
-            expected = f"a picture's name and whole numbers ({' '.join(names)})"
+            expected = f"a picture's name and numbers ({' '.join(names)})"
             raise UserError(f"{path}, line {number}: expected {expected}, but found {line[:80]!r}.") from None
-        yield number, name.replace("\\", "/"), values
+        rows.append((number, name.replace("\\", "/"), values))
+        spellings += [(number, cell) for cell in numbers]
+    _check_unambiguous(path, spellings)
+    return rows
 
 
 def read_partition(path: str | Path, partition: str) -> list[str]:

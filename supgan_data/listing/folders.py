@@ -6,7 +6,7 @@ import stat
 from pathlib import Path
 
 from supgan_data.errors import UserError
-from supgan_data.pictures.formats import IMAGE_SUFFIXES
+from supgan_data.pictures.formats import COMPARISON_SUFFIX, IMAGE_SUFFIXES
 
 _CLUTTER = frozenset(
     {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found", "Thumbs.db", "desktop.ini"}
@@ -51,7 +51,14 @@ def _is_file(entry: os.DirEntry[str]) -> bool:
 
 def find_images(root: str | Path) -> list[str]:
     """Those of `find_files` that are named as pictures."""
-    return [name for name in find_files(root) if os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES]
+    return [name for name in find_files(root) if is_picture_name(name)]
+
+
+def is_picture_name(name: str) -> bool:
+    """False for a hidden file, and for a before/after sheet, which is neither an input nor a result."""
+    if os.path.basename(name).startswith(".") or name.endswith(COMPARISON_SUFFIX):
+        return False
+    return os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES
 
 
 def require_pictures(root: str | Path) -> list[str]:

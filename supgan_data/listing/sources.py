@@ -3,18 +3,20 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from unicodedata import normalize
 
+import lmdb
 import numpy as np
 
 from supgan_data.errors import UserError
-from supgan_data.pictures.formats import IMAGE_SUFFIXES
 from supgan_data.pictures.rgb import read_rgb
 
-from .folders import find_images
+from .folders import find_images, is_picture_name
+from .pairing import pair_files
 
 # BasicSR's lists may follow a name with its shape and a compression level: "a.png (480,480,3) 1".
 _SHAPE = re.compile(r"\s\(\d+,\s*\d+,\s*\d\)(\s+\d+)?$")
@@ -27,13 +29,25 @@ def is_lmdb(root: str) -> bool:
 
 
 @cache  # lmdb refuses to open one database twice in a process
-def _database(real_path: str) -> Any:
-    import lmdb
+def _database(real_path: str) -> lmdb.Environment:
+    database = lmdb.open(real_path, readonly=True, lock=False, readahead=False, max_spare_txns=0)
+    page_size = database.stat()["psize"]
+    with open(os.path.join(real_path, "data.mdb"), "rb") as file:
+        file.seek(database.info()["last_pgno"] * page_size)
+        last_page = file.read(page_size)
+    if len(last_page) < page_size or not any(last_page):  # lmdb would kill the process on reaching such a page
+        database.close()
+        raise UserError(f"{real_path}: the end of its data.mdb is missing. Copy it again.")
+    return database
 
+
+@contextmanager
+def _reading(root: str) -> Iterator[lmdb.Transaction]:
     try:
-        return lmdb.open(real_path, readonly=True, lock=False, readahead=False, max_spare_txns=0)
+        with _database(os.path.realpath(root)).begin() as transaction:
+            yield transaction
     except lmdb.Error as error:
-        raise UserError(f"{real_path}: not a readable LMDB ({error}).") from error
+        raise UserError(f"{root}: not a readable LMDB ({error}). Copy it again.") from error
 
 
 class Entry(NamedTuple):
@@ -50,12 +64,17 @@ class Entry(NamedTuple):
     def stem(self) -> str:
         return self.name if self.in_lmdb else os.path.splitext(self.name)[0]
 
+    @property
+    def file_name(self) -> str:
+        """With a suffix, which an LMDB's key lacks."""
+        return f"{self.name}.png" if self.in_lmdb else self.name
+
     def read(self) -> np.ndarray:
         """(H, W, 3) uint8 RGB."""
         if not self.in_lmdb:
             return read_rgb(str(self))
-        with _database(os.path.realpath(self.root)).begin() as transaction:
-            content = transaction.get(os.fsencode(self.name))
+        with _reading(self.root) as transaction:
+            content = bytes(transaction.get(os.fsencode(self.name)) or b"")
         try:
             return read_rgb(content)
         except UserError as error:
@@ -65,8 +84,8 @@ class Entry(NamedTuple):
 def list_root(root: str) -> list[Entry]:
     if not is_lmdb(root):
         return [Entry(root, name) for name in find_images(root)]
-    with _database(os.path.realpath(root)).begin() as transaction:
-        return [Entry(root, os.fsdecode(key), True) for key in transaction.cursor().iternext(values=False)]
+    with _reading(root) as transaction:
+        return [Entry(root, os.fsdecode(bytes(key)), True) for key in transaction.cursor().iternext(values=False)]
 
 
 def list_entries(roots: Sequence[str], meta_info: str | None = None) -> list[Entry]:
@@ -79,23 +98,26 @@ def list_entries(roots: Sequence[str], meta_info: str | None = None) -> list[Ent
 def list_pairs(
     gt_roots: Sequence[str], lq_roots: Sequence[str], meta_info: str | None = None, template: str = "{}"
 ) -> list[tuple[Entry, Entry]]:
-    """(ground truth, input) for each picture. They share a name, unless the list gives both."""
+    """(ground truth, input) for each picture. They pair by name, unless the list gives both."""
     rows = _listed(meta_info, [gt_roots, lq_roots]) if meta_info else [[entry] for entry in list_entries(gt_roots)]
-    inputs: dict[tuple[str, str], list[Entry]] = {}
-    if any(len(row) == 1 for row in rows):
-        for gt_root, lq_root in zip(gt_roots, lq_roots, strict=True):
-            for entry in list_root(lq_root):
-                inputs.setdefault((gt_root, entry.stem), []).append(entry)
-    pairs = []
-    for gt, *found in rows:
-        if not found:
-            folder, slash, stem = gt.stem.rpartition("/")
-            found = inputs.get((gt.root, folder + slash + template.replace("{}", stem)), [])
-            found = [entry for entry in found if entry.name == gt.name] or found
-        if len(found) != 1:
-            raise UserError(f"{gt}: has {len(found)} inputs of that name in {', '.join(lq_roots)}; it needs one.")
-        pairs.append((gt, found[0]))
-    return pairs
+    inputs: dict[Entry, Entry] = {}
+    for gt_root, lq_root in zip(gt_roots, lq_roots, strict=True):
+        if truths := [row[0] for row in rows if len(row) == 1 and row[0].root == gt_root]:
+            inputs |= _inputs_by_name(truths, list_root(lq_root), template)
+    if lone := [row[0] for row in rows if len(row) == 1 and row[0] not in inputs]:
+        others = f", nor have {len(lone) - 1:,} more" if len(lone) > 1 else ""
+        raise UserError(f"{lone[0]}: has no single input of that name in {', '.join(lq_roots)}{others}.")
+    return [(row[0], row[1] if len(row) == 2 else inputs[row[0]]) for row in rows]
+
+
+def _inputs_by_name(truths: Sequence[Entry], inputs: Sequence[Entry], template: str) -> dict[Entry, Entry]:
+    def input_name(truth: Entry) -> str:
+        folder, slash, stem = truth.stem.rpartition("/")
+        return folder + slash + template.replace("{}", stem) + os.path.splitext(truth.file_name)[1]
+
+    wanted = {input_name(truth): truth for truth in truths}
+    there = {entry.file_name: entry for entry in inputs}
+    return {wanted[name]: there[found] for name, found in pair_files(list(wanted), list(there)).items()}
 
 
 def _lines(meta_info: str) -> Iterator[tuple[int, str]]:
@@ -133,7 +155,7 @@ def _listed(meta_info: str, columns: Sequence[Sequence[str]]) -> list[list[Entry
         if len(row) < len(found):
             if not line.startswith("#"):
                 missing.append(f"line {number}: {line[:200]!r}")
-        elif row[0].in_lmdb or _is_picture(row[0].name):
+        elif row[0].in_lmdb or is_picture_name(row[0].name):
             rows.append(row)
     if missing:
         raise UserError(
@@ -141,7 +163,3 @@ def _listed(meta_info: str, columns: Sequence[Sequence[str]]) -> list[list[Entry
             "Each line needs one path below that folder."
         )
     return rows
-
-
-def _is_picture(name: str) -> bool:
-    return os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES and not os.path.basename(name).startswith(".")

@@ -97,7 +97,7 @@ def test_box_lists_read_alike_however_they_were_saved(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a.jpg;1.000", "whole numbers"),
+        ("a.jpg;1.000", "could be 1000"),
         ("a.jpg 0\nb.jpg\n", "line 2: expected"),
         ("a.jpg,3", "partition is 3"),
         ("a.jpg 0\na.jpg 2", "two partitions"),

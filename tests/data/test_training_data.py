@@ -102,7 +102,8 @@ def test_pairs_stay_aligned_through_crops_and_flips(tmp_path):
         "gt/fig.png",
         "lq/figx4.png",
     ]
-    with pytest.raises(UserError, match=r"canyon.png: has 0 inputs"):
+    (tmp_path / "lq/canyonx4.png").unlink()
+    with pytest.raises(UserError, match=r"canyon.png: has no single input"):
         dataset(tmp_path / "gt", dataroot_lq=str(tmp_path / "lq"))
 
 
