@@ -7,6 +7,7 @@ from importlib import import_module
 # At the top, since data workers that are spawned import this module and nothing else of ours.
 import supgan_compat  # noqa: F401
 
+from .plugins import add_plugin_argument
 from .process import exit_status
 
 
@@ -22,6 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         "--launcher", choices=("none", "pytorch", "slurm"), default="none", help="torchrun is recognised without this"
     )
     parser.add_argument("--debug", action="store_true", help="log every step, and save and validate every 8")
+    add_plugin_argument(parser)
     parser.add_argument("--local_rank", "--local-rank", help=argparse.SUPPRESS)
     args = parser.parse_args(argv)
 

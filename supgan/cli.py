@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from . import __version__
+from .plugins import add_plugin_argument, load_plugins
 from .process import exit_status
 
 COMMANDS = {
     "init": "write the option files and sample photos into a folder",
     "prepare": "cut photos into training sub-images, or make degraded validation pairs",
     "preview": "draw the training pairs that an option file makes",
-    "upscale": "enlarge pictures",
+    "upscale": "enlarge pictures and videos",
     "models": "list the published models that can be used by name",
     "export": "convert a checkpoint to ONNX or safetensors",
     "score": "score a folder of results",
@@ -32,5 +33,18 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = import_module(f"supgan.commands.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
+            for leaf in _leaves(command):
+                add_plugin_argument(leaf)
     args = parser.parse_args(argv)
-    return exit_status(lambda: args.run(args), needs_torch=argv[0] != "init")
+
+    def job() -> int | None:
+        load_plugins(args.plugin)
+        return args.run(args)
+
+    return exit_status(job, needs_torch=argv[0] != "init")
+
+
+def _leaves(parser: argparse.ArgumentParser) -> list[argparse.ArgumentParser]:
+    """The parser, or those of its actions, such as `faces extract`."""
+    groups = [action for action in parser._actions if isinstance(action, argparse._SubParsersAction)]
+    return [leaf for group in groups for leaf in group.choices.values()] or [parser]

@@ -26,6 +26,7 @@ from supgan_model import ranks
 from supgan_model.training.base_model import Stopped
 from supgan_model.training.checkpoints import Checkpoints, load_checkpoint, load_newest
 
+from .plugins import load_plugins
 from .process import keep_freed_memory
 from .run.log import TrainingLog
 from .run.settings import RunSettings
@@ -35,10 +36,11 @@ _LOCK_PATIENCE = 15  # seconds; a killed run's data workers take up to 5 to noti
 
 def launch(args: argparse.Namespace) -> int:
     root = Path.cwd()
+    plugins = load_plugins(args.plugin)
     settings = RunSettings(args, root)
     module = import_module(f"basicsr.{args.command}")
     with ExitStack() as cleanup:
-        run = _Run(settings, cleanup)
+        run = _Run(settings, plugins, cleanup)
         names = ["parse_options", "make_exp_dirs", "build_model"]
         if settings.training:
             names += ["load_resume_state", "copy_opt_file"]
@@ -57,8 +59,8 @@ def launch(args: argparse.Namespace) -> int:
 
 
 class _Run:
-    def __init__(self, settings: RunSettings, cleanup: ExitStack) -> None:
-        self.settings, self.cleanup = settings, cleanup
+    def __init__(self, settings: RunSettings, plugins: list[str], cleanup: ExitStack) -> None:
+        self.settings, self.plugins, self.cleanup = settings, plugins, cleanup
         self.stop_signal = int(signal.SIGTERM)  # until this rank gets one of its own
 
     def parse_options(self, root_path: str, is_train: bool) -> tuple[dict[str, Any], argparse.Namespace]:
@@ -152,7 +154,7 @@ class _Run:
         )
         steps = range(opt.get("start_iter", 0) + 1, opt["train"]["total_iter"] + 1)
         loader = self.cleanup.enter_context(
-            closing(stream(self.batches, steps, block["num_worker_per_gpu"], opt["num_gpu"] > 0))
+            closing(stream(self.batches, steps, block["num_worker_per_gpu"], opt["num_gpu"] > 0, self.plugins))
         )
         self.progress = self.cleanup.enter_context(closing(TrainingLog(opt, self.batches.epoch)))
         self.val_loaders = [DataLoader(other) for key, other in self.datasets.items() if key != "train"]

@@ -1,8 +1,9 @@
 """One batch for each training step, whatever the dataset's size, and the same batch after a resume."""
 
 import signal
-from collections.abc import Generator
-from functools import lru_cache
+from collections.abc import Generator, Sequence
+from functools import lru_cache, partial
+from importlib import import_module
 from typing import Any
 
 import cv2
@@ -46,11 +47,13 @@ class StepBatches(Dataset[Any]):
         return getattr(self.dataset, "collate", default_collate)(samples)
 
 
-def _start_worker(_: int) -> None:
+def _start_worker(modules: Sequence[str], _: int) -> None:
     cv2.setNumThreads(0)
     # Terminals and schedulers signal every process of a job. The trainer needs its workers until it has saved.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+    for module in modules:
+        import_module(module)
 
 
 def _small_tensors_as_arrays(batch: Any) -> Any:
@@ -60,8 +63,10 @@ def _small_tensors_as_arrays(batch: Any) -> Any:
     return {key: v.numpy() if isinstance(v, Tensor) and v.nbytes < _SMALL_BYTES else v for key, v in batch.items()}
 
 
-def stream(batches: StepBatches, steps: range, workers: int, pin_memory: bool) -> Generator[Any, None, None]:
-    """The batches of `steps`, read ahead by workers. Close the generator to end them."""
+def stream(
+    batches: StepBatches, steps: range, workers: int, pin_memory: bool, modules: Sequence[str] = ()
+) -> Generator[Any, None, None]:
+    """The batches of `steps`, read ahead by workers that have imported `modules`. Close the generator to end them."""
     loader = DataLoader(
         batches,
         batch_size=None,
@@ -69,7 +74,7 @@ def stream(batches: StepBatches, steps: range, workers: int, pin_memory: bool) -
         collate_fn=_small_tensors_as_arrays,
         num_workers=min(workers, usable_cores()),
         pin_memory=pin_memory,
-        worker_init_fn=_start_worker,
+        worker_init_fn=partial(_start_worker, modules),
     )
     for batch in loader:
         if isinstance(batch, UserError):

@@ -20,6 +20,11 @@ CHECKOUT = Path(__file__).parents[2]
 OPTIONS = CHECKOUT / "options"
 SAMPLES = Path(supgan.__file__).with_name("samples") / "photos"
 BASICSR = [sys.executable, "-m", "supgan.basicsr_cli"]
+SPAWNING = [
+    sys.executable,
+    "-c",
+    "import multiprocessing as m, supgan.basicsr_cli as c; m.set_start_method('spawn'); raise SystemExit(c.main())",
+]
 TINY = """\
 name: tiny
 model_type: BHFTMModel
@@ -92,8 +97,8 @@ class Run:
         write_photos(root / "photos")
         write_photos(root / "val", 2, (40, 32))
 
-    def arguments(self, overrides, resume=False, command="train", file=None):
-        flags = ["--auto_resume"] * resume + (["--force_yml", *overrides] if overrides else [])
+    def arguments(self, overrides, resume=False, command="train", file=None, flags=()):
+        flags = [*flags] + ["--auto_resume"] * resume + (["--force_yml", *overrides] if overrides else [])
         return [command, "-opt", str(file or self.file), *flags]
 
     def __call__(self, *overrides, **kwargs):
