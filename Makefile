@@ -1,8 +1,8 @@
 # `make demo` and `make test` work on a fresh machine. To choose the interpreter: make demo PYTHON=/path/to/python
 VENV := .venv
 BIN := $(VENV)/bin
-PYTHON ?= python3.11 python3.12 python3.10 python3 python
-SUPPORTED := import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 12))
+PYTHON ?= python3.11 python3.12 python3.13 python3.14 python3.10 python3 python
+SUPPORTED := import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 14))
 
 .PHONY: demo test lint install
 
@@ -29,16 +29,9 @@ $(BIN)/python:
 			"$$python" -m venv $(VENV) || { rm -rf $(VENV); exit 1; }; exit 0; \
 		fi; \
 	done; \
-	echo "SupGAN needs Python 3.10, 3.11 or 3.12: get one from https://www.python.org/downloads or with 'uv python install 3.12'." >&2; \
+	echo "SupGAN needs Python 3.10 to 3.14: get one from https://www.python.org/downloads or with 'uv python install 3.12'." >&2; \
 	exit 1
 
-# docs/install.md gives the reason for each step.
-$(VENV)/installed: setup.py | $(BIN)/python
-	$(BIN)/pip install --upgrade pip setuptools wheel
-	$(BIN)/pip install cython numpy "torch>=2.9,<2.15" torchvision
-	$(BIN)/pip install --no-build-isolation --editable ".[dev]"
-	$(BIN)/pip uninstall --yes tb-nightly tensorboard
-	$(BIN)/pip install tensorboard
-	$(BIN)/python -c "import cv2" 2>/dev/null || { \
-		$(BIN)/pip uninstall --yes opencv-python && $(BIN)/pip install --force-reinstall --no-deps opencv-python-headless; }
+$(VENV)/installed: setup.py install.py | $(BIN)/python
+	$(BIN)/python install.py --editable ".[dev]"
 	touch $@

@@ -10,7 +10,7 @@ setup(
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="MIT",
-    python_requires=">=3.10,<3.13",  # BasicSR 1.4.2 does not build on 3.13
+    python_requires=">=3.10",
     packages=[*find_packages(include=["supgan*"]), "supgan_options"],
     package_dir={"supgan_options": "options"},
     package_data={

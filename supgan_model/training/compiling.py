@@ -9,7 +9,7 @@ from torch import nn
 
 from supgan_arch.layers.dense_block import Trunk
 from supgan_arch.layers.unet_discriminator import UNetDiscriminator
-from supgan_model.inference.devices import computes_in_bfloat16
+from supgan_model.hardware import computes_in_bfloat16
 from supgan_model.options.recipe import Training
 
 STEPS_WORTH_COMPILING = 5000
