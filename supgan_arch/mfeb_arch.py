@@ -1,6 +1,7 @@
 """SupGAN's generator (§3.1): a multi-scale feature-extraction block before Real-ESRGAN's trunk."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Literal
 
 import torch
@@ -64,6 +65,24 @@ class MFEB(nn.Module):
         return self.mix(features)[..., :height, :width]
 
 
+class PlainStem(nn.Module):
+    """For the ablation: one row of 3×3 convolutions on the same sub-images, with about as many weights as `like`."""
+
+    def __init__(self, channels: int, num_feat: int, like: MFEB) -> None:
+        super().__init__()
+        joined = 4 * like.mix.in_channels
+        budget = sum(parameter.numel() for parameter in like.pathways.parameters())
+        width = min(range(1, 512), key=lambda w: abs(9 * w * (4 * channels + 2 * w + joined) - budget))
+        self.layers = nn.Sequential(nn.PixelUnshuffle(2))
+        for inputs, outputs in pairwise((4 * channels, width, width, width, joined)):
+            self.layers.extend([_conv(inputs, outputs), nn.SiLU()])
+        self.layers.append(nn.PixelShuffle(2))
+        self.mix = _conv(joined // 4, num_feat)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.mix(self.layers(_pad_to_multiple(x, 2)))[..., : x.shape[-2], : x.shape[-1]]
+
+
 class PlainTrunk(nn.Sequential):
     """Convolutions in a row, for small models. Each starts near the identity, so that depth does not slow learning."""
 
@@ -121,6 +140,7 @@ class MFEBGenerator(nn.Module):
         num_grow_ch: int = 32,
         upsampler: Literal["esrgan", "light"] = "esrgan",
         trunk: Literal["rrdb", "plain"] = "rrdb",
+        stem: Literal["mfeb", "plain"] = "mfeb",
     ) -> None:
         super().__init__()
         if scale not in (1, 2, 4):
@@ -132,10 +152,12 @@ class MFEBGenerator(nn.Module):
         self.traits = Traits(scale, tile_multiple=2 * self.fold, margin=margin, fold=self.fold, supports_half=True)
         channels = num_in_ch * self.fold**2
         self.stem = _conv(channels, num_feat)
-        self.mfeb = MFEB(channels, num_feat)
+        self.mfeb: MFEB | PlainStem = MFEB(channels, num_feat)
         self.trunk = Trunk(num_feat, num_grow_ch, num_block) if trunk == "rrdb" else PlainTrunk(num_feat, num_block)
         self.trunk_out = _conv(num_feat, num_feat)
         self.head = LightHead(num_feat, num_out_ch, scale) if upsampler == "light" else ESRGANHead(num_feat, num_out_ch)
+        if stem == "plain":  # built last, so that one seed gives both arms the same other weights
+            self.mfeb = PlainStem(channels, num_feat, like=self.mfeb)
 
     def forward(self, image: Tensor) -> Tensor:
         height, width = image.shape[-2:]

@@ -12,6 +12,7 @@ from supgan_data.errors import UserError
 from . import metrics, ranks
 from .inference.engine import Engine
 from .networks.generator import LoadedGenerator, load_generator, rebuild_generator
+from .networks.spandrel_networks import NAMES, descriptor_of
 from .objective import Objective
 from .options.schema import BHFTMOptions, Validation
 from .scoring.from_network import score_dataset
@@ -31,6 +32,8 @@ class BHFTMModel(ResumableModel[BHFTMOptions]):
             self.net_g = self._network_to_test()
             return
         self.net_g = self.add_network("g")
+        if type(self.net_g) in NAMES and descriptor_of(self.net_g) is None:
+            self.log.warning("spandrel does not recognise network_g at these sizes, so chaiNNer will not load it.")
         self.net_d = self.add_network("d") if options.train.gan_opt else None
         self.objective = Objective(options, self.net_g, self.net_d)
         self.objective.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -45,7 +48,7 @@ class BHFTMModel(ResumableModel[BHFTMOptions]):
             return network
         if path is None:
             raise UserError("path:pretrain_network_g is not set. A test needs trained weights.")
-        generator = load_generator(path)
+        generator = load_generator(path, self.options.path.param_key_g)
         if generator.scale != self.options.scale:
             raise UserError(f"{path} enlarges ×{generator.scale}, but scale is {self.options.scale}.")
         return generator

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torchvision.transforms.functional import rgb_to_grayscale
 
 from supgan_arch.layers.precision import without_autocast
 from supgan_data.batching.pair_maker import Pairs
@@ -10,6 +11,7 @@ from supgan_data.degradation.filters import from_levels, unsharp_mask
 from .losses import Losses, build_loss
 from .losses.adversarial import discriminator_losses, generator_loss
 from .losses.pixel import artefact_map, pixel_weight
+from .networks.generator import how_to_call
 from .options.recipe import BHFTM, GANTraining
 from .options.schema import BHFTMOptions
 
@@ -45,6 +47,8 @@ class Objective(nn.Module):
         self.recipe = options.train
         self.net_g, self.net_d = net_g, net_d
         self.ema: nn.Module | None = None
+        self.call, channels = how_to_call(net_g, options.network_g or {})
+        self.grey = channels == 1
         blocks = self.recipe.losses
         self.criteria = {name: build_loss(block, options.scale) for name, block in blocks.items()}
         self._modules_of_losses = nn.ModuleList(loss for loss in self.criteria.values() if isinstance(loss, nn.Module))
@@ -54,8 +58,8 @@ class Objective(nn.Module):
 
     def forward(self, pairs: Pairs) -> tuple[Losses, Losses]:
         recipe, criteria, edge_share = self.recipe, self.criteria, pairs["edge_share"]
-        lq, (pixel_gt, perceptual_gt, real_gt) = _as_floats(pairs["lq"]), self._targets(pairs["gt"])
-        output = self.net_g(lq).float()
+        pixel_gt, perceptual_gt, real_gt = self._targets(pairs["gt"])
+        output = self._generate(self.net_g, pairs["lq"])
         terms, losses = {}, {}
         log = {"edge_rich": (edge_share > (recipe.bhftm_opt or BHFTM()).threshold).float().mean()}
 
@@ -65,7 +69,7 @@ class Objective(nn.Module):
                 each = torch.stack([self._compare(name, *sample) for sample in samples])
                 terms[name] = (bhftm_factors(recipe, edge_share) * each).mean()
             elif name == "ldl" and self.ema is not None:
-                weights = artefact_map(output, self.ema(lq).float(), pixel_gt)
+                weights = artefact_map(output, self._generate(self.ema, pairs["lq"]), pixel_gt)
                 terms[name] = self._compare(name, weights * output, weights * pixel_gt)
             elif name not in ADVERSARIAL:
                 terms[name] = self._compare(name, output, perceptual_gt if name in self.perceptual else pixel_gt)
@@ -84,6 +88,12 @@ class Objective(nn.Module):
         logged = {f"l_g_{_LOGGED_AS.get(name, name)}": term for name, term in terms.items()}
         return losses, {"l_g_total": losses["g"]} | logged | log
 
+    def _generate(self, net: nn.Module, levels: Tensor) -> Tensor:
+        """Each call gets an input of its own, since some networks alter it. The losses see a grey result as RGB."""
+        if self.grey:
+            return self.call(net, _as_floats(rgb_to_grayscale(levels))).float().expand(-1, 3, -1, -1)
+        return self.call(net, _as_floats(levels)).float()
+
     def _compare(self, name: str, output: Tensor, target: Tensor) -> Tensor:
         """Only a loss with a network of its own runs in the networks' precision."""
         if name in self.perceptual:
@@ -92,6 +102,8 @@ class Objective(nn.Module):
             return self.criteria[name](output, target)
 
     def _targets(self, levels: Tensor) -> list[Tensor]:
+        if self.grey:
+            levels = rgb_to_grayscale(levels, 3)
         plain = _as_floats(levels)
         sharp = plain
         if any(self.sharpened):

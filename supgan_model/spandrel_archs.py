@@ -51,8 +51,10 @@ class _OurArchitecture(Architecture[nn.Module]):
 
     def load(self, state_dict: StateDict) -> ImageModelDescriptor[nn.Module]:
         options = self._options(state_dict)
+        network: Any = self._network(**options)
+        network.hyperparameters = options  # as spandrel's own networks have
         return ImageModelDescriptor(
-            self._network(**options),
+            network,
             state_dict,
             architecture=self,
             purpose="SR" if options["scale"] > 1 else "Restoration",
@@ -68,7 +70,7 @@ class _OurArchitecture(Architecture[nn.Module]):
 def register_with_spandrel(registry: ArchRegistry = MAIN_REGISTRY) -> ArchRegistry:
     """After this, `spandrel.ModelLoader()` reads MFEBGenerator and PAMSRGANGenerator files. Safe to call twice."""
     ours = (
-        _OurArchitecture(MFEBGenerator, _mfeb_options, "stem.weight", "mfeb.mix.weight", supports_half=True),
+        _OurArchitecture(MFEBGenerator, _mfeb_options, "stem.weight", "mfeb.pathways.0.0.weight", supports_half=True),
         _OurArchitecture(PAMSRGANGenerator, _pam_options, "stem.0.weight", "detail.weight", supports_half=False),
     )
     registry.add(*map(ArchSupport.from_architecture, ours), ignore_duplicates=True)

@@ -1,6 +1,8 @@
 """Building registered networks, and loading the weights that they start from."""
 
+import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from basicsr.archs.discriminator_arch import UNetDiscriminatorSN
@@ -16,7 +18,13 @@ from supgan_data.errors import UserError
 from supgan_model.options.registry import registered
 from supgan_model.options.schema import Paths
 
+from .download import find_weights
+from .spandrel_networks import NAMES, detect
 from .weight_files import read_weights
+
+
+class Misfit(UserError):
+    """Sound weights, but of another network."""
 
 
 def build_network(block: Mapping[str, Any]) -> nn.Module:
@@ -31,16 +39,21 @@ def build_network(block: Mapping[str, Any]) -> nn.Module:
             arguments.get("num_feat", 64), arguments.get("num_grow_ch", 32), arguments.get("num_block", 23)
         )
         return network
-    return (UNetDiscriminator if network_class is UNetDiscriminatorSN else network_class)(**arguments)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "torch.meshgrid")  # from the constructors of window attention
+        return (UNetDiscriminator if network_class is UNetDiscriminatorSN else network_class)(**arguments)
 
 
 def load_start(network: nn.Module, paths: Paths, label: str) -> list[str]:
     """Load `pretrain_network_<label>`. Returns what a load that is not strict left out."""
-    path = getattr(paths, f"pretrain_network_{label}")
+    path = find_weights(getattr(paths, f"pretrain_network_{label}"))
     state = read_weights(path, getattr(paths, f"param_key_{label}"))
     if isinstance(network, MFEBGenerator | RRDBNet) and (esrgan := as_rrdbnet(state)):
         state = network.from_esrgan(esrgan) if isinstance(network, MFEBGenerator) else esrgan
-    return load_state(network, state, path, getattr(paths, f"strict_load_{label}"))
+    elif type(network) in NAMES and state.keys() != network.state_dict().keys():
+        with suppress(UserError):  # spandrel knows the other names that its networks' weights were published under
+            state = detect(state).model.state_dict()
+    return load_state(network, state, str(path), getattr(paths, f"strict_load_{label}"))
 
 
 def load_state(network: nn.Module, state: Mapping[str, Tensor], source: str, strict: bool = True) -> list[str]:
@@ -53,6 +66,6 @@ def load_state(network: nn.Module, state: Mapping[str, Tensor], source: str, str
     ] + [f"it also has {key}" for key in state if key not in own]
     if misfits and (strict or not fitting):
         more = f", and {len(misfits) - 2} more differences" if len(misfits) > 2 else ""
-        raise UserError(f"{source} does not fit this {type(network).__name__}: {'; '.join(misfits[:2])}{more}.")
+        raise Misfit(f"{source} does not fit this {type(network).__name__}: {'; '.join(misfits[:2])}{more}.")
     network.load_state_dict(fitting, strict=False)
     return misfits

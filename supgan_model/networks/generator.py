@@ -1,7 +1,6 @@
 """From any checkpoint to a network that takes pictures of any size, and its traits."""
 
 import math
-import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,10 +15,10 @@ from torch.nn import functional as F
 from supgan_arch.traits import MARGIN, Traits
 from supgan_data.errors import UserError
 from supgan_model.options.registry import registered
-from supgan_model.spandrel_archs import register_with_spandrel
 
 from .build import build_network
 from .download import find_weights
+from .spandrel_networks import Call, descriptor_of, detect, plain_call
 from .weight_files import read_file, weights_in
 
 
@@ -33,7 +32,7 @@ class LoadedGenerator(nn.Module):
         self.eval().requires_grad_(False)
         if descriptor is None:
             self.name, self.purpose = type(net).__name__, "SR"
-            self.channels = input_channels(arch or {})
+            self.channels = input_channels(net, arch or {})
             side = math.lcm(8, _size_multiple(net))
             _, self.output_channels, enlarged, _ = net(torch.zeros(1, self.channels, side, side)).shape
             self.scale: int = enlarged // side
@@ -48,8 +47,24 @@ class LoadedGenerator(nn.Module):
         return self.descriptor(image)
 
 
-def input_channels(arch: Mapping[str, Any]) -> int:
-    return next((arch[key] for key in ("num_in_ch", "in_chans") if arch.get(key)), 3)
+def how_to_call(net: nn.Module, arch: Mapping[str, Any]) -> tuple[Call, int]:
+    """The call that trains a generator, with neither padding nor clamping, and the channels that it takes."""
+    if (descriptor := descriptor_of(net)) is None:
+        return plain_call, input_channels(net, arch)
+    call = descriptor._call_fn
+    if not call.__module__.startswith("spandrel.architectures"):
+        return plain_call, descriptor.input_channels
+
+    def one_by_one(net: nn.Module, batch: Tensor) -> Tensor:
+        """An architecture's own call is written for a single picture."""
+        return torch.cat([call(net, image) for image in batch.split(1)])
+
+    return one_by_one, descriptor.input_channels
+
+
+def input_channels(net: nn.Module, arch: Mapping[str, Any]) -> int:
+    arguments = getattr(net, "hyperparameters", arch)
+    return next((arguments[key] for key in ("num_in_ch", "in_chans", "in_nc", "in_channels") if arguments.get(key)), 3)
 
 
 def _traits(net: Any, scale: int, descriptor: Any) -> Traits:
@@ -90,17 +105,21 @@ def call_padded(net: Callable[[Tensor], Tensor], image: Tensor, scale: int, mult
     return net(image)[..., : height * scale, : width * scale]
 
 
-def load_generator(model: str | Path) -> LoadedGenerator:
-    """The network in a `.pth` or safetensors file, in float32 on the CPU: ours, or any that spandrel knows."""
+def load_generator(model: str | Path, key: str | None = None) -> LoadedGenerator:
+    """The network in a file, or of a name in the catalogue, in float32 on the CPU: ours, or any that spandrel knows."""
     path = find_weights(model)
     content = read_file(path)
     arch = content.get("arch") if "format_version" in content else None
     try:
-        state = weights_in(content)
+        state = weights_in(content, key)
         if isinstance(arch, dict) and _may_build(arch):
             return rebuild_generator(arch, state)
         return _through_spandrel(state, arch)
     except UserError as error:
+        if isinstance(arch, dict) and registered(ARCH_REGISTRY, name := str(arch.get("type"))) is None:
+            raise UserError(
+                f"{path}: needs the class {name}. Name the file that registers it with --plugin."
+            ) from error
         raise UserError(f"{path}: {error}") from error
     except Exception as error:  # a network's constructor, given sizes from a file, can raise anything
         cause = " ".join(str(error).split())[:200]
@@ -119,16 +138,9 @@ def rebuild_generator(arch: Mapping[str, Any], state: Mapping[str, Tensor]) -> L
     with torch.random.fork_rng(devices=[]):
         net = build_network(arch)
     net.load_state_dict(state)
-    return LoadedGenerator(net, arch=arch)
+    return LoadedGenerator(net, arch=arch, descriptor=descriptor_of(net))
 
 
 def _through_spandrel(state: Mapping[str, Tensor], arch: Mapping[str, Any] | None) -> LoadedGenerator:
-    try:
-        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
-            warnings.filterwarnings("ignore", "torch.meshgrid")  # from the constructors of window attention
-            descriptor = register_with_spandrel(spandrel.MAIN_REGISTRY.copy()).load(dict(state))
-    except spandrel.UnsupportedModelError:
-        raise UserError("holds no generator that SupGAN or spandrel knows.") from None
-    if not isinstance(descriptor, spandrel.ImageModelDescriptor):
-        raise UserError(f"{descriptor.architecture.name} is an inpainting model, which cannot enlarge.")
+    descriptor = detect(state)
     return LoadedGenerator(descriptor.model, arch=arch, descriptor=descriptor)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import zipfile
 from collections.abc import Mapping
 from importlib.metadata import distribution
 from pathlib import Path
@@ -9,12 +10,23 @@ from typing import Any
 
 import torch
 from safetensors import safe_open
+from spandrel import canonicalize_state_dict
 from torch import Tensor
 
 from supgan_data.errors import UserError
 
 FORMAT_VERSION = 1
 _STATE_KEYS = ("params_ema", "params-ema", "params", "state_dict", "model_state_dict", "model", "net")
+
+
+def _check_sums(path: str | Path) -> None:
+    """PyTorch writes a CRC for each tensor, unless told not to, but never reads it."""
+    if not zipfile.is_zipfile(path):
+        return
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            if member.CRC:
+                archive.read(member)
 
 
 def read_file(path: str | Path) -> dict[str, Any]:
@@ -28,7 +40,10 @@ def read_file(path: str | Path) -> dict[str, Any]:
                 content = {key: json.loads(metadata[key]) for key in ("arch", "format_version") if key in metadata}
                 content["params"] = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
         else:
+            _check_sums(path)
             content = dict(torch.load(path, map_location="cpu", weights_only=True))
+    except zipfile.BadZipFile as error:
+        raise UserError(f"{path}: is damaged: its contents do not match their checksums.") from error
     except Exception as error:  # a damaged pickle can raise anything
         raise UserError(
             f"{path}: not a readable weights file. Only .pth and safetensors files are read. "
@@ -41,8 +56,9 @@ def read_file(path: str | Path) -> dict[str, Any]:
 
 def weights_in(content: Mapping[str, Any], key: str | None = None) -> dict[str, Tensor]:
     """A network's weights from under `key` if the file has it, else the EMA weights, else the plain ones."""
-    from spandrel import canonicalize_state_dict  # it unwraps a lone key, and drops the prefixes of wrappers
-
+    keys = [name for name, value in content.items() if isinstance(value, Mapping) and name not in ("arch", "best")]
+    if key not in (None, "params", "params_ema", *keys):  # BasicSR's files name those two whatever the file has
+        raise UserError(f"has no weights under {key}. Its keys are: {', '.join(map(str, keys)) or 'none'}.")
     state = next(
         (content[name] for name in (key, *_STATE_KEYS) if name and isinstance(content.get(name), Mapping)), content
     )
@@ -50,7 +66,12 @@ def weights_in(content: Mapping[str, Any], key: str | None = None) -> dict[str, 
 
 
 def read_weights(path: str | Path, key: str | None = None) -> dict[str, Tensor]:
-    if not (state := weights_in(read_file(path), key)):
+    content = read_file(path)
+    try:
+        state = weights_in(content, key)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
+    if not state:
         raise UserError(f"{path}: holds no network weights.")
     return state
 

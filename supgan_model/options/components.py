@@ -1,6 +1,7 @@
 """Blocks that name a class by `type`, and whose other keys are checked against that class's arguments."""
 
 import inspect
+import math
 from typing import Any, ClassVar
 
 import torch
@@ -58,6 +59,8 @@ class Loss(Component):
     def find(self, problems: Problems) -> Any:
         if self.arguments.get("reduction", "mean") != "mean":
             problems.append(("reduction", "should be 'mean', since batches are split among parts and processes"))
+        if isinstance(weight := self.arguments.get("loss_weight"), int | float) and not 0 <= weight < math.inf:
+            problems.append(("loss_weight", f"should be greater than or equal to 0, not {weight}"))
         return look_up(LOSS_REGISTRY, self.type, "type", problems)
 
     @property

@@ -1,5 +1,6 @@
 """Finding a `type` in BasicSR's registries."""
 
+import re
 from typing import Any
 
 from basicsr.utils.registry import Registry
@@ -11,13 +12,13 @@ OURS = "supgan"
 
 
 def registered(registry: Registry, name: str) -> Any:
-    """A user's class of that name, or else ours, or else BasicSR's; None if there is none."""
+    """A user's class of that name, or else ours, or else BasicSR's, or else spandrel's; None if there is none."""
     known = dict(iter(registry))
     plain = known.get(name)
     if plain is not None and not plain.__module__.startswith("basicsr."):
         return plain
-    return known.get(f"{name}_{OURS}") or plain or known.get(f"{name}_basicsr")
+    return known.get(f"{name}_{OURS}") or plain or known.get(f"{name}_basicsr") or known.get(f"{name}_spandrel")
 
 
 def registered_names(registry: Registry) -> list[str]:
-    return sorted({name.removesuffix("_basicsr").removesuffix(f"_{OURS}") for name, _ in registry})
+    return sorted({re.sub(f"_(basicsr|spandrel|{OURS})$", "", name) for name, _ in registry})

@@ -1,54 +1,54 @@
-"""Checks of the networks that an option file names, and of the weights that they start from."""
+"""Checks of the networks that an option file names."""
 
 import inspect
-import os
-from pathlib import Path
 
 import torch
 from basicsr.utils.registry import ARCH_REGISTRY
 
 from supgan_data.errors import UserError
-from supgan_model.networks.build import build_network, load_start
-from supgan_model.networks.catalogue import MODELS, address_of
-from supgan_model.networks.download import find_weights
+from supgan_model.networks.build import build_network
+from supgan_model.networks.generator import how_to_call
+from supgan_model.networks.spandrel_networks import NAMES, plain_call
 from supgan_model.options.detector import DetectorOptions
 from supgan_model.options.problems import Problems, check_arguments, look_up
 from supgan_model.options.schema import RunOptions
 
+from .starts import SCALE_ARGUMENTS, find_start, network_of_checkpoint, network_of_start, try_start
 
-def _way_to_get(path: Path) -> str:
-    if address := address_of(path.name):
-        return f" Download it from {address}"
-    if path.parent.name != "models" or path.parent.parent.parent.name != "experiments":
-        return ""
-    run = path.parent.parent.name
-    example = f", such as realesrgan, the name of {MODELS['realesrgan'].address}" if run == "pretrain_supgan_x4" else ""
-    return f" Train the run {run} first, or name another checkpoint{example}"
+_CHANNEL_ARGUMENTS = ("num_in_ch", "num_out_ch")
+_TRIAL_SIDE = 16
 
 
 def check_networks(options: RunOptions, training: bool, resuming: bool, problems: Problems) -> None:
+    """Fills in each network's block, from the starting file if `network_g` is not set."""
     adversarial = getattr(options.train, "gan_opt", None) and getattr(options, "network_d", None)
     for label in ("g", "d") if adversarial else ("g",):
-        key, path_key = f"network_{label}", f"path:pretrain_network_{label}"
-        path = None if resuming else getattr(options.path, f"pretrain_network_{label}")
-        if path and not os.path.isfile(path):
-            problems.append((path_key, f"no such file: {path}.{_way_to_get(Path(path))}"))
-        network = None
-        if getattr(options, key) is not None:
-            network = _check_network(options, key, problems)
-            if network is None:
-                continue
-        elif training:
-            problems.append((key, "is missing"))
-        if not training and not path and (network is None or list(network.parameters())):
-            problems.append((path_key, "is not set. A test needs trained weights"))
         try:
-            if network is not None and path and os.path.isfile(path):
-                load_start(network, options.path, label)
-            elif isinstance(options, DetectorOptions) and not resuming and not path:
-                find_weights("retinaface")
+            _check_with_start(options, label, training, resuming, problems)
         except UserError as error:
-            problems.append((path_key, f"{error} Set it to ~ to start without it" if path and training else str(error)))
+            problems.append((f"path:pretrain_network_{label}", str(error)))
+
+
+def _check_with_start(options: RunOptions, label: str, training: bool, resuming: bool, problems: Problems) -> None:
+    key, detector = f"network_{label}", isinstance(options, DetectorOptions)
+    source = None if resuming else getattr(options.path, f"pretrain_network_{label}")
+    if training and options.network_g is None and not detector:
+        if source:
+            find_start(source)
+            options.network_g = network_of_start(options, source)
+        elif resuming:
+            options.network_g = network_of_checkpoint(options)
+        if options.network_g is None:
+            problems.append((key, "is missing. Name a network, or a path:pretrain_network_g to take it from"))
+    network = _check_network(options, key, problems) if getattr(options, key) else None
+    if source:
+        find_start(source)
+        if network is not None:
+            try_start(network, options, label)
+    elif not training and (options.network_g is None or (network is not None and list(network.parameters()))):
+        raise UserError("is not set. A test needs trained weights")
+    elif detector and not resuming:
+        find_start("retinaface")
 
 
 def _check_network(options: RunOptions, key: str, problems: Problems) -> torch.nn.Module | None:
@@ -58,44 +58,57 @@ def _check_network(options: RunOptions, key: str, problems: Problems) -> torch.n
         return None
     block = check_arguments(network_class, block, f"{key}:", problems)
     scale = getattr(options, "scale", None)
-    for argument in {"scale", "upscale"} & set(inspect.signature(network_class).parameters) if scale else ():
-        if block.setdefault(argument, scale) != scale:
-            problems.append((f"{key}:{argument}", f"{block[argument]} disagrees with scale ({scale})"))
+    disagreeing = []  # no fault in itself: a network that folds its input enlarges by less than it says
+    for argument, parameter in inspect.signature(network_class).parameters.items():
+        required = parameter.default is parameter.empty
+        if argument in _CHANNEL_ARGUMENTS and required:
+            block.setdefault(argument, 3)
+        elif argument in SCALE_ARGUMENTS and scale and (required or isinstance(parameter.default, int)):
+            if block.setdefault(argument, scale) != scale:
+                disagreeing.append((f"{key}:{argument}", f"{block[argument]} disagrees with scale ({scale})"))
     setattr(options, key, {"type": name} | block)
     if len(problems) > count:
+        problems += disagreeing
         return None
     try:
         network = build_network(getattr(options, key))
     except Exception as error:  # a registered class can raise anything
-        problems.append((key, f"cannot build {name}: {error}"))
+        problems += [*disagreeing, (key, f"cannot build {name}: {error}")]
         return None
     if key == "network_d":
         _check_discriminator(options, network, problems)
-    if (
-        scale
-        and len(problems) == count
-        and (fault := _trial_run(network, options, scale if key == "network_g" else None))
-    ):
-        problems.append((key, f"{name} {fault}"))
+    if scale and len(problems) == count and (fault := _trial_run(network, options, key, scale)):
+        problems += disagreeing or [(key, f"{name} {fault}")]
+        return None
     return network
 
 
 @torch.no_grad()
-def _trial_run(network: torch.nn.Module, options: RunOptions, scale: int | None) -> str | None:
-    """Why a generator (given `scale`) or a discriminator cannot take RGB pictures. A small size is tried first."""
-    fault, gt_size = None, (options.datasets.get("train") or {}).get("gt_size")
-    for side in (16, *([gt_size // (scale or 1)] if isinstance(gt_size, int) and 0 < gt_size <= 4096 else [])):
+def _trial_run(network: torch.nn.Module, options: RunOptions, key: str, scale: int) -> str | None:
+    """Why a network cannot take this run's pictures. A small size is tried first, if that proves as much."""
+    call, channels = how_to_call(network, getattr(options, key)) if key == "network_g" else (plain_call, 3)
+    if channels not in (1, 3):
+        return f"takes {channels} channels, where training has RGB or grey pictures"
+    kind = "RGB" if channels == 3 else "grey"
+    gt_size = (options.datasets.get("train") or {}).get("gt_size")
+    sides = [_TRIAL_SIDE]
+    if isinstance(gt_size, int) and 0 < gt_size <= 4096:
+        real = gt_size // scale if key == "network_g" else gt_size
+        sides = [real] if real % _TRIAL_SIDE or type(network) in NAMES else [_TRIAL_SIDE, real]
+    fault = None
+    for side in sides:
         try:
-            output = network.eval()(torch.zeros(1, 3, side, side))
+            output = call(network.eval(), torch.zeros(1, channels, side, side))
         except NotImplementedError:  # it runs only on a GPU
             return None
         except Exception as error:  # a registered class can raise anything
-            fault = f"cannot take an RGB picture of {side}×{side}: {error}"
+            fault = f"cannot take {'an' if channels == 3 else 'a'} {kind} picture of {side}×{side}: {error}"
             continue
         if not isinstance(output, torch.Tensor):
             return f"returns a {type(output).__name__}, where one tensor is needed"
-        if scale and output.shape[1:] != (3, side * scale, side * scale):
-            return f"turns (3, {side}, {side}) into {tuple(output.shape[1:])}, which is not RGB at scale {scale}"
+        if key == "network_g" and output.shape[1:] != (channels, side * scale, side * scale):
+            shape = tuple(output.shape[1:])
+            return f"turns ({channels}, {side}, {side}) into {shape}, which is not {kind} at scale {scale}"
         return None
     return fault if isinstance(gt_size, int) else None
 

@@ -67,6 +67,11 @@ def test_a_mistyped_name_gets_the_right_one():
         find_weights("models/mine")
 
 
+def test_training_starts_from_a_name(published, run):
+    assert run("network_g=~", "path:pretrain_network_g=realesrgan", "train:total_iter=1") == 0
+    assert run.network()["params"]["body.0.weight"].shape == (4, 3, 3, 3)
+
+
 def test_only_the_catalogue_holds_addresses_of_weights():
     holders = [
         path.name
