@@ -12,6 +12,7 @@ from supgan_data.errors import UserError
 from . import metrics, ranks
 from .inference.engine import Engine
 from .networks.generator import LoadedGenerator, load_generator, rebuild_generator
+from .networks.layout import place
 from .networks.spandrel_networks import NAMES, descriptor_of
 from .objective import Objective
 from .options.schema import BHFTMOptions, Validation
@@ -36,7 +37,7 @@ class BHFTMModel(ResumableModel[BHFTMOptions]):
             self.log.warning("spandrel does not recognise network_g at these sizes, so chaiNNer will not load it.")
         self.net_d = self.add_network("d") if options.train.gan_opt else None
         self.objective = Objective(options, self.net_g, self.net_d)
-        self.objective.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        place(self.objective.loss_modules, self.device)
         self.prepare_training(self.objective, *self.objective.perceptual.values())
         self.objective.ema = self.ema
         self.pairs = PairMaker(options, options.queue_size, self.device, self.seed, ranks.rank())

@@ -1,5 +1,7 @@
 """The training step of every super-resolution recipe: Algorithm 1 and Eq. 2."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torchvision.transforms.functional import rgb_to_grayscale
@@ -12,6 +14,7 @@ from .losses import Losses, build_loss
 from .losses.adversarial import discriminator_losses, generator_loss
 from .losses.pixel import artefact_map, pixel_weight
 from .networks.generator import how_to_call
+from .networks.layout import settle_layout
 from .options.recipe import BHFTM, GANTraining
 from .options.schema import BHFTMOptions
 
@@ -49,9 +52,15 @@ class Objective(nn.Module):
         self.ema: nn.Module | None = None
         self.call, channels = how_to_call(net_g, options.network_g or {})
         self.grey = channels == 1
+        self.layout_g = self.layout_d = torch.channels_last
+        if side := (options.datasets.get("train") or {}).get("gt_size"):
+            shape = (1, channels, side // options.scale, side // options.scale)
+            self.layout_g = settle_layout(net_g, partial(self.call, net_g), shape)
+            if net_d is not None:
+                self.layout_d = settle_layout(net_d, net_d, (1, 3, side, side))
         blocks = self.recipe.losses
         self.criteria = {name: build_loss(block, options.scale) for name, block in blocks.items()}
-        self._modules_of_losses = nn.ModuleList(loss for loss in self.criteria.values() if isinstance(loss, nn.Module))
+        self.loss_modules = nn.ModuleList(loss for loss in self.criteria.values() if isinstance(loss, nn.Module))
         self.perceptual = {name: self.criteria[name] for name, block in blocks.items() if block.perceptual}
         l1_gt_usm = bool(options.gt_usm) if options.l1_gt_usm is None else options.l1_gt_usm
         self.sharpened = (l1_gt_usm, options.percep_gt_usm, options.gan_gt_usm)
@@ -90,9 +99,8 @@ class Objective(nn.Module):
 
     def _generate(self, net: nn.Module, levels: Tensor) -> Tensor:
         """Each call gets an input of its own, since some networks alter it. The losses see a grey result as RGB."""
-        if self.grey:
-            return self.call(net, _as_floats(rgb_to_grayscale(levels))).float().expand(-1, 3, -1, -1)
-        return self.call(net, _as_floats(levels)).float()
+        lq = from_levels((rgb_to_grayscale(levels) if self.grey else levels).contiguous(memory_format=self.layout_g))
+        return self.call(net, lq).float().expand(-1, 3, -1, -1)
 
     def _compare(self, name: str, output: Tensor, target: Tensor) -> Tensor:
         """Only a loss with a network of its own runs in the networks' precision."""
@@ -104,7 +112,7 @@ class Objective(nn.Module):
     def _targets(self, levels: Tensor) -> list[Tensor]:
         if self.grey:
             levels = rgb_to_grayscale(levels, 3)
-        plain = _as_floats(levels)
+        plain = from_levels(levels.contiguous(memory_format=torch.channels_last))
         sharp = plain
         if any(self.sharpened):
             sharp = unsharp_mask(from_levels(levels)).contiguous(memory_format=torch.channels_last)
@@ -112,11 +120,8 @@ class Objective(nn.Module):
 
     def _judge(self, pictures: Tensor) -> tuple[Tensor, list[Tensor]]:
         assert self.net_d is not None
+        pictures = pictures.contiguous(memory_format=self.layout_d)
         if self.recipe.feature_matching_opt:
             logits, features = self.net_d(pictures, return_features=True)
             return logits.float(), features
         return self.net_d(pictures).float(), []
-
-
-def _as_floats(levels: Tensor) -> Tensor:
-    return from_levels(levels.contiguous(memory_format=torch.channels_last))

@@ -75,6 +75,6 @@ def block_of(net: nn.Module) -> Typed:
     plain = {
         key: list(value) if isinstance(value, tuple) else value
         for key, value in given.items()
-        if key in parameters and isinstance(value, int | float | str | list | tuple)
+        if key in parameters and isinstance(value, int | float | str | list | tuple | dict)
     }
     return {"type": f"{name}_spandrel" if name else type(net).__name__} | plain

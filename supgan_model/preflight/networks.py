@@ -64,7 +64,8 @@ def _check_network(options: RunOptions, key: str, problems: Problems) -> torch.n
         if argument in _CHANNEL_ARGUMENTS and required:
             block.setdefault(argument, 3)
         elif argument in SCALE_ARGUMENTS and scale and (required or isinstance(parameter.default, int)):
-            if block.setdefault(argument, scale) != scale:
+            block.setdefault(argument, scale)
+            if block[argument] != scale:
                 disagreeing.append((f"{key}:{argument}", f"{block[argument]} disagrees with scale ({scale})"))
     setattr(options, key, {"type": name} | block)
     if len(problems) > count:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from supgan_data.options import Probability, Size
-from supgan_model.inference.devices import computes_in_bfloat16
+from supgan_model.hardware import computes_in_bfloat16
 from supgan_model.options.components import Optimiser
 from supgan_model.options.registry import OPTIMISER_REGISTRY
 

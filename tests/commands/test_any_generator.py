@@ -1,11 +1,15 @@
 """Every network that spandrel knows, and starting files as people have them."""
 
 import re
+import shlex
+import subprocess
+import sys
 
 import pytest
 import spandrel
 import torch
 from basicsr.archs.rrdbnet_arch import RRDBNet
+from PIL import Image
 from support.networks import random_network, saved
 from support.runs import CHECKOUT, same, write_photos
 
@@ -20,6 +24,8 @@ SWIN = {"img_size": 16, "embed_dim": 12, "depths": [2], "num_heads": [2], "windo
 SWIN |= {"upsampler": "pixelshuffle"}
 SMALLEST = {
     "ATD": SWIN | {"category_size": 16, "num_tokens": 4},
+    "AuraSR": {"dim": 4, "image_size": 256, "input_image_size": 64, "self_attn_dim_head": 2, "mid_attn_depth": 1}
+    | {"style_network": {"dim_in": 4, "dim_out": 4, "depth": 1}, "up_dim_mults": [1] * 5, "down_dim_mults": [1] * 3},
     "CRAFT": {"embed_dim": 24, "depths": [1], "num_heads": [2], "upscale": 2},
     "Compact": {"num_feat": 4, "num_conv": 1},
     "DAT": {"embed_dim": 32, "depth": [2], "num_heads": [2]},
@@ -29,7 +35,7 @@ SMALLEST = {
     "DRUNet": {"in_nc": 4, "out_nc": 3, "nc": [4] * 4, "nb": 2},
     "DnCNN": {"nc": 4},
     "ESRGAN": {"num_filters": 8, "num_blocks": 1, "scale": 2},
-    "FBCNN": {"nc": [4] * 4, "nb": 2},
+    "FBCNN": {"nc": [4, 4, 4, 512], "nb": 1},
     "FDAT": {"embed_dim": 16, "num_groups": 1, "depth_per_group": 1, "num_heads": 2, "mid_dim": 8},
     "FFTformer": {"dim": 4, "num_blocks": [1, 1, 1], "num_refinement_blocks": 1},
     "GRL": {"img_size": 16, "embed_dim": 12, "depths": [2], "num_heads_window": [1], "num_heads_stripe": [1]}
@@ -37,7 +43,7 @@ SMALLEST = {
     "HAT": SWIN | {"squeeze_factor": 4},
     "HVICIDNet": {"channels": [8] * 4},
     "IPT": {"patch_size": 12, "n_feats": 4, "num_heads": 2, "num_layers": 1, "scale": [2]},
-    "KBNet_l": {"dim": 32, "num_blocks": [1] * 4, "num_refinement_blocks": 1},
+    "KBNet_l": {"dim": 16, "ffn_expansion_factor": 2, "num_blocks": [1] * 4, "num_refinement_blocks": 1},
     "KBNet_s": {"width": 8, "middle_blk_num": 1, "enc_blk_nums": [1], "dec_blk_nums": [1]},
     "MMRealSR": {"num_in_ch": 3, "num_out_ch": 3, "num_feat": 8, "num_block": 1, "num_grow_ch": 4}
     | {"num_feats": [4] * 4, "num_blocks": [1] * 4},
@@ -63,6 +69,7 @@ SMALLEST = {
     **{name: {} for name in ("UpCunet2x", "UpCunet2x_fast", "UpCunet3x", "UpCunet4x")},
 }
 SIDES = {
+    "AuraSR": 64,
     "FFTformer": 32,
     "MixDehazeNet": 48,
     "SCUNet": 64,
@@ -170,3 +177,37 @@ def test_zeroed_bytes_inside_a_checkpoint_are_noticed(tmp_path):
     path.write_bytes(content)
     with pytest.raises(UserError, match="is damaged"):
         Upscaler(path)
+
+
+def test_networks_that_need_the_plain_memory_layout_train(run):
+    """BasicSR's VGG-style discriminator flattens its features with `view`."""
+    write_photos(run.root / "photos", size=(128, 128))
+    assert (
+        run("network_d={type: VGGStyleDiscriminator, num_in_ch: 3, num_feat: 2}", "gt_size=128", "train:total_iter=2")
+        == 0
+    )
+    assert run.stats()[0]["l_d_real"] > 0
+
+
+def test_the_docs_own_loss_and_network_train_test_upscale_and_export(run):
+    page = (CHECKOUT / "docs/extending.md").read_text(encoding="utf-8")
+    for name, code in re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL):
+        (run.root / name).write_text(code)
+    assert main(["init", "."]) == 0
+    model = "experiments/mine/models/net_g_latest.pth"
+    train, *others = map(
+        shlex.split, page.rpartition("```sh\n")[2].partition("```")[0].replace("\\\n", "").splitlines()
+    )
+    test = ["basicsr", "test", "-opt", "options/test_pairs_x4.yml", "--plugin", "tiny.py", "--force_yml"]
+    test += [f"path:pretrain_network_g={model}", "datasets={test: {type: ImageFolderDataset, dataroot_gt: val}}"]
+    test += ["val={metrics: {psnr: {type: calculate_psnr}}}"]
+    script = (
+        "from supgan import basicsr_cli, cli\n"
+        f"for name, *words in {[[*train, 'train:total_iter=10'], test, *others]}:\n"
+        "    assert (cli if name == 'supgan' else basicsr_cli).main(words) == 0, words"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert run.stats("mine")[0]["l_g_edge"] > 0 and (run.root / "mine.onnx").exists()
+    assert Image.open("large/small.jpg").width == 4 * Image.open("samples/small.jpg").width
+    with pytest.raises(UserError, match=r"needs the class TinyNet.*--plugin"):
+        Upscaler(model)
