@@ -14,6 +14,7 @@ import numpy as np
 
 from supgan_data.errors import UserError
 from supgan_data.pictures.rgb import read_rgb
+from supgan_data.storage.files import read_bytes
 
 from .folders import find_images, is_picture_name
 from .pairing import pair_files
@@ -73,12 +74,21 @@ class Entry(NamedTuple):
         """(H, W, 3) uint8 RGB."""
         if not self.in_lmdb:
             return read_rgb(str(self))
-        with _reading(self.root) as transaction:
-            content = bytes(transaction.get(os.fsencode(self.name)) or b"")
+        content = self.content()
         try:
             return read_rgb(content)
         except UserError as error:
             raise UserError(f"{self}: {error}") from error
+
+    def content(self) -> bytes:
+        """The undecoded bytes."""
+        if not self.in_lmdb:
+            return read_bytes(str(self))
+        with _reading(self.root) as transaction:
+            content = transaction.get(os.fsencode(self.name))
+        if content is None:
+            raise UserError(f"{self}: no such key in the LMDB.")
+        return bytes(content)
 
 
 def list_root(root: str) -> list[Entry]:

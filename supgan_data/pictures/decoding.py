@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageFile, UnidentifiedImageError
 
 from supgan_data.errors import UserError
+from supgan_data.storage.files import read_bytes
 
 from .codecs import dds, heif, jpeg, png, tiff
 from .codecs.common import SizeCheck, alike, check_zero_tail, pillow_pixels, pillow_unguarded
@@ -33,12 +34,7 @@ def read_picture(source: str | Path | bytes, *, first_only: bool = False, check:
         if check:
             check(format, width, height, frames)
 
-    try:
-        data = source if isinstance(source, bytes) else Path(source).read_bytes()
-    except OSError as error:
-        raise UserError(f"{name}: cannot read: {error.strerror}.") from error
-    except MemoryError as error:
-        raise UserError(f"{name}: is larger than the free memory.") from error
+    data = source if isinstance(source, bytes) else read_bytes(source)
     try:
         return _decode(data, first_only, check_size)
     except UserError as error:

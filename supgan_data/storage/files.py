@@ -43,6 +43,15 @@ def _flush(path: Path, flags: int) -> None:
         os.close(descriptor)
 
 
+def read_bytes(path: str | Path) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise UserError(f"{path}: cannot read: {error.strerror}.") from error
+    except MemoryError as error:
+        raise UserError(f"{path}: is larger than the free memory.") from error
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic_path(path) as partial:
         partial.write_bytes(text.encode(errors="backslashreplace"))
