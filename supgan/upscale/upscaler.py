@@ -32,7 +32,7 @@ class Upscaler:
     """Loads a model once, to enlarge any number of pictures. Raises `UserError` for faults in what it is given.
 
     Args:
-        model: a `.pth` or safetensors file; by default the small bundled model.
+        model: a `.pth` or safetensors file, or a name that `supgan models` lists; by default the bundled model.
         device: "cpu", "cuda", "cuda:1", "mps"; by default the fastest that there is.
         scale: the final enlargement, any positive number; by default the model's own.
         width, height: instead of `scale`, the size that each result is fitted into, keeping its shape. One will do.
@@ -89,8 +89,7 @@ class Upscaler:
         if face_model is not None:
             from supgan_model.faces.restorer import FaceRestorer
 
-            finder = None if detector is None else Path(detector).expanduser()
-            self.faces = FaceRestorer(Path(face_model).expanduser(), finder, self.device, face_strength)
+            self.faces = FaceRestorer(face_model, detector, self.device, face_strength)
         self._frames = FrameEnlarger(self.engine, strength, match_color, self.faces)
 
     @cached_property

@@ -1,7 +1,7 @@
 """Finding faces in pictures of any size."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,8 @@ from supgan_data.pictures.resize import resize
 from supgan_model.networks.download import find_weights
 from supgan_model.networks.weight_files import read_weights
 
+from .alignment import scaling, translation, warp
+
 THRESHOLD = 0.9
 _OVERLAP = 0.3
 # The network knows faces of about 12 to 500 pixels. Pictures are brought within these longer sides, and searched again
@@ -24,6 +26,12 @@ _SHORTEST, _LONGEST = 128, 2048
 _LARGEST_FACE = 480
 # A reduced search is trusted with faces from this height. Smaller ones have truer landmarks in the next finer search.
 _SMALLEST_REDUCED = 48
+# Each face, and the best of the places that score at least _HINT, get a close look in all four directions, so
+# many at a time.
+_HINT, _LOOKS = 0.01, 12
+_CLOSE_SIDE, _CLOSE_FACE = 96, 56
+_TURNED_THRESHOLD = 0.98  # stricter, since four looks at every hint give chance many tries
+_QUARTER_TURN = np.array([[0, 1, 0], [-1, 0, 0], [0, 0, 1]])  # as np.rot90 turns
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,7 @@ class Face:
     box: np.ndarray
     """(4,): left, top, right, bottom."""
     landmarks: np.ndarray
-    """(5, 2): the eyes, the nose and the corners of the mouth, the picture's left first."""
+    """(5, 2): the eyes, the nose and the corners of the mouth, the left first as seen upright."""
     score: float
 
 
@@ -57,7 +65,7 @@ class FaceDetector:
         by_size = defaultdict(list)
         for index, image in enumerate(images):
             by_size[image.shape[:2]].append(index)
-        found = [torch.empty(0, 15) for _ in images]
+        found, hints = ([torch.empty(0, 15) for _ in images] for _ in range(2))
         for (height, width), indices in by_size.items():
             sizes = _search_sizes(height, width)
             for rows, columns in reversed(sizes):
@@ -66,21 +74,60 @@ class FaceDetector:
                 for index, new in zip(indices, self._candidates(batch), strict=True):
                     if (rows, columns) != sizes[0]:
                         new = new[new[:, 3] - new[:, 1] >= _SMALLEST_REDUCED]
-                    found[index] = torch.cat((found[index], _outside(_best(new * to_picture), found[index])))
-        return [_largest_first(rows) for rows in found]
+                    new = _best(new * to_picture)
+                    sure = new[:, 14] >= self.threshold
+                    found[index] = torch.cat((found[index], _outside(new[sure], found[index])))
+                    hints[index] = torch.cat((hints[index], new[~sure]))
+        return [_largest_first(self._with_turned(*each)) for each in zip(images, found, hints, strict=True)]
+
+    def _with_turned(self, image: np.ndarray, faces: Tensor, hints: Tensor) -> Tensor:
+        """Of a face on its side or upside down, the network gives only a hint, or the landmarks of an upright one."""
+        places = torch.cat((faces, _best(_outside(hints, faces))))
+        turned = torch.empty(0, 15)
+        for start in range(0, len(places), _LOOKS):
+            new = list(self._look_closely(image, places[start : start + _LOOKS, :4]))
+            turned = torch.cat((turned, *new))
+            if not new and start + _LOOKS // 2 >= len(faces):
+                break  # the weaker hints promise still less
+        turned = _best(turned)
+        return torch.cat((_outside(faces, turned), turned))
+
+    def _look_closely(self, image: np.ndarray, boxes: Tensor) -> Iterator[Tensor]:
+        """(1, 15) for each of the boxes in which a face is surest after a quarter, half or three-quarter turn."""
+        middle = _CLOSE_SIDE / 2
+        to_views = [_to_view(*box) for box in boxes.tolist()]
+        views = [warp(image, translation(middle, middle) @ to_view, _CLOSE_SIDE, _CLOSE_SIDE) for to_view in to_views]
+        seen = self._candidates(np.stack([np.rot90(view, turns) for view in views for turns in range(4)]))
+        for index, to_view in enumerate(to_views):
+            best, best_turns, score = None, 0, max(self.threshold, _TURNED_THRESHOLD)
+            for turns, rows in enumerate(seen[4 * index : 4 * index + 4]):
+                rows = rows[((rows[:, :2] < middle) & (rows[:, 2:4] > middle)).all(1)]
+                if len(rows) and rows[:, 14].max() > score:
+                    best, best_turns, score = rows[rows[:, 14].argmax()], turns, float(rows[:, 14].max())
+            if best is not None and best_turns:
+                back = np.linalg.inv(np.linalg.matrix_power(_QUARTER_TURN, best_turns) @ to_view)
+                points = (best[:14].view(7, 2).numpy() - middle) @ back[:2, :2].T + back[:2, 2]
+                points[:2].sort(axis=0)  # the box's corners have changed places
+                yield torch.tensor([[*points.ravel(), score]], dtype=torch.float32)
 
     def _candidates(self, batch: np.ndarray) -> list[Tensor]:
-        """For each picture (N, 15): a box's corners, five landmarks and the score of each confident anchor."""
+        """For each picture (N, 15): a box's corners, five landmarks and the score of each anchor with a hint."""
         pixels = torch.from_numpy(batch).to(next(self.net.parameters()).device)
         outputs = (output.cpu() for output in self.net(detector_input(pixels)))
         candidates = []
         for offsets, logits, points in zip(*outputs, strict=True):
             scores = (logits[:, 1] - logits[:, 0]).sigmoid()
-            kept = (scores >= self.threshold).nonzero()[:, 0]
+            kept = (scores >= min(self.threshold, _HINT)).nonzero()[:, 0]
             anchor = anchors(*batch.shape[1:3])[kept]
             boxes = box_convert(decode_boxes(offsets[kept], anchor), "cxcywh", "xyxy")
             candidates.append(torch.cat((boxes, decode_points(points[kept], anchor).flatten(1), scores[kept, None]), 1))
         return candidates
+
+
+def _to_view(left: float, top: float, right: float, bottom: float) -> np.ndarray:
+    """Brings a box's middle to the origin, and the box to the size of a close look."""
+    zoom = _CLOSE_FACE / max(right - left, bottom - top, 1)
+    return scaling(zoom, zoom) @ translation(-(left + right) / 2, -(top + bottom) / 2)
 
 
 def _best(candidates: Tensor) -> Tensor:

@@ -44,7 +44,11 @@ class FaceRestorer:
     """
 
     def __init__(
-        self, model: Path, detector: Path | None = None, device: torch.device | str | None = None, strength: float = 1.0
+        self,
+        model: str | Path,
+        detector: str | Path | None = None,
+        device: torch.device | str | None = None,
+        strength: float = 1.0,
     ) -> None:
         if not 0 <= strength <= 1:
             raise UserError(f"the face strength must be from 0 to 1, not {strength}.")
@@ -75,24 +79,25 @@ class FaceRestorer:
             if not region.size:
                 continue
             to_region = translation(-columns.start, -rows.start) @ np.linalg.inv(to_original)
+            turns = round(np.arctan2(-align[1, 0], align[0, 0]) / (np.pi / 2))  # that bring the face upright
             if self.generator.purpose == "FaceSR":
                 patch = self._from_aligned(original, scaling(_ALIGNED_SIZE, _ALIGNED_SIZE) @ align, region, to_region)
             elif self.generator.scale == 1:
-                patch = self._run(region)
+                patch = self._run_upright(region, turns)
             else:
-                patch = self._from_own_pixels(original, to_disc @ align, region, to_region)
+                patch = self._from_own_pixels(original, to_disc @ align, region, to_region, turns)
             weight = self.strength * _soft_oval(to_disc @ align @ to_original, rows, columns)
             region += weight * (patch.clip(0, 1) - region)
             self.restored += 1
         return enlarged
 
     def _from_own_pixels(
-        self, original: np.ndarray, to_disc: np.ndarray, region: np.ndarray, to_region: np.ndarray
+        self, original: np.ndarray, to_disc: np.ndarray, region: np.ndarray, to_region: np.ndarray, turns: int
     ) -> np.ndarray:
         rows, columns = _bounds(to_disc, original.shape, _CONTEXT)
         shrink = 1 / self.generator.scale
         back = to_region @ translation(columns.start, rows.start) @ scaling(shrink, shrink)
-        return warp(self._run(original[rows, columns]), back, *region.shape[:2])
+        return warp(self._run_upright(original[rows, columns], turns), back, *region.shape[:2])
 
     def _from_aligned(
         self, original: np.ndarray, align: np.ndarray, region: np.ndarray, to_region: np.ndarray
@@ -103,6 +108,9 @@ class FaceRestorer:
             return warp(restored, back, *region.shape[:2])
         # The photo has finer detail than the model's crop can hold. Only what the crop does hold is replaced.
         return region + warp(restored - warp(region, np.linalg.inv(back), *size), back, *region.shape[:2])
+
+    def _run_upright(self, pixels: np.ndarray, turns: int) -> np.ndarray:
+        return np.ascontiguousarray(np.rot90(self._run(np.ascontiguousarray(np.rot90(pixels, turns))), -turns))
 
     @torch.no_grad()
     def _run(self, pixels: np.ndarray) -> np.ndarray:

@@ -130,6 +130,24 @@ def test_one_face_is_found_at_any_size(assets, zoom):
         assert zoomed.landmarks / zoom == pytest.approx(face.landmarks, abs=12)
 
 
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_face_on_its_side_gives_the_crop_that_it_gives_upright(assets, turns):
+    detector = FaceDetector(load_detector(assets / PUBLISHED))
+    upright = read_rgb(assets / "portraits/A000014.jpg")[:225]
+    pair = np.hstack((upright, np.rot90(upright, turns)))
+    (faces,) = detector.detect([pair])
+    first, second = (warp(pair, alignment(face.landmarks, 32), 32, 32).astype(float) for face in faces)
+    assert np.abs(first - second)[8:26, 8:24].mean() < 10
+
+
+def test_a_crowd_on_its_side_is_found(assets):
+    heads = [resize(read_rgb(path), height=110, width=90) for path in sorted((assets / "portraits").iterdir())[:30]]
+    crowd = np.rot90(np.vstack([np.hstack(heads[row::5]) for row in range(5)])).copy()
+    (faces,) = FaceDetector(load_detector(assets / PUBLISHED)).detect([crowd])
+    assert 25 <= len(faces) <= 30
+    assert all(face.landmarks[0, 0] < face.landmarks[3, 0] for face in faces)  # the eyes are left of the mouth
+
+
 def test_the_portraits_have_one_face_each(assets, tmp_path):
     assert extract(assets / "portraits", tmp_path, assets / PUBLISHED) == 0
     assert sum(len(boxes) == 1 for boxes in read_boxes(tmp_path / "boxes.txt").values()) >= 0.99 * 879

@@ -171,7 +171,7 @@ def test_match_color_removes_a_cast_and_keeps_detail(channels, tmp_path):
 def test_faces_are_restored_in_rgb_whatever_the_picture_is(nearest, monkeypatch):
     class Inverter:
         def __init__(self, model, detector, device, strength):
-            assert (model.name, detector.name, strength) == ("face.pth", "finder.pth", 0.5)
+            assert (model, detector, strength) == ("face.pth", "finder.pth", 0.5)
 
         def restore(self, original, enlarged):
             assert (original.shape, enlarged.shape, enlarged.dtype) == ((5, 6, 3), (20, 24, 3), np.float32)

@@ -56,6 +56,24 @@ def test_each_face_is_blended_in_place_with_no_edge(files, monkeypatch, strength
     assert max(np.abs(np.diff(change, axis=axis)).max() for axis in (0, 1)) <= LIFT / 10
 
 
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_the_face_model_sees_a_turned_face_upright(files, monkeypatch, turns):
+    upright, landmarks = texture(60, 60), TEMPLATE * 40 + 10
+    for _ in range(turns):
+        landmarks = np.stack((landmarks[:, 1], 60 - landmarks[:, 0]), 1)
+    monkeypatch.setattr(FaceDetector, "detect", lambda self, images: [[Face(np.zeros(4), landmarks, 1.0)]])
+    restorer = FaceRestorer(*files, "cpu")
+
+    def white_above_black(face):
+        result = np.zeros((4 * face.shape[0], 4 * face.shape[1], 3), np.float32)
+        result[: len(result) // 2] = 1
+        return result
+
+    monkeypatch.setattr(restorer, "_run", white_above_black)
+    result = np.rot90(restorer.restore(np.rot90(upright, turns), np.full((240, 240, 3), 0.5, np.float32)), -turns)
+    assert (result[100, 120, 0], result[150, 120, 0]) == pytest.approx((1, 0))
+
+
 @pytest.mark.parametrize("scale", [2, 2.5, 6])
 def test_the_output_may_have_another_scale_than_the_face_model(files, monkeypatch, scale):
     see_faces(monkeypatch, (10, 10, 40))
