@@ -1,15 +1,24 @@
 """`supgan upscale`."""
 
 import argparse
+import re
 import sys
 import warnings
 from collections import Counter
 from pathlib import Path
 
 
+def _seconds(text: str) -> float:
+    time = re.fullmatch(r"(?:(?:(\d+):)?(\d+):)?(\d+\.?\d*|\.\d+)s?", text.strip())
+    if time is None:
+        raise argparse.ArgumentTypeError(f"{text} is not a time such as 90, 2.5, 1:30 or 1:02:30")
+    hours, minutes, seconds = map(float, time.groups("0"))
+    return 3600 * hours + 60 * minutes + seconds
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("inputs", nargs="+", type=Path, metavar="INPUT", help="pictures, or folders to search at any depth")
+    add("inputs", nargs="+", type=Path, metavar="INPUT", help="pictures, videos, or folders to search at any depth")
     add("-o", "--output", required=True, metavar="DIR|FILE", help="the folder for the results, or the one result")
     add("--model", metavar="NAME|FILE", help="one of `supgan models`, or a checkpoint (default: the bundled model)")
     add("--scale", type=float, metavar="X", help="the final enlargement, such as 2 or 1.5 (default: the model's)")
@@ -22,12 +31,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format",
         type=lambda name: f".{name.lower().lstrip('.')}",
         metavar="NAME",
-        help="convert to a format such as png, jpg, webp, tif or avif (default: each input's own)",
+        help="convert pictures to png, jpg, webp, tif…, or videos to mp4, mkv, mov, webm… (default: each input's own)",
     )
-    add("--quality", type=int, metavar="1-100", help="of JPEG, WebP, AVIF and HEIC files (default: 95)")
+    add("--quality", type=int, metavar="1-100", help="of videos and of JPEG, WebP, AVIF and HEIC files (default: 95)")
     add("--overwrite", action="store_true", help="redo finished results, and replace any other file of their names")
     add("--match-color", action="store_true", help="keep the input's broad colours and brightness")
     add("--compare", action="store_true", help="also write a before/after picture, such as cat.jpg.compare.png")
+    add = parser.add_argument_group("video").add_argument
+    add(
+        "--codec",
+        type=str.lower,
+        metavar="NAME",
+        help="h264, hevc, av1, vp9, prores or ffv1 (default: what plays widest)",
+    )
+    add("--start", type=_seconds, metavar="TIME", help="begin here, such as 90 or 1:30")
+    add("--length", type=_seconds, metavar="TIME", help="do only this much, such as 5")
+    add("--deinterlace", choices=("auto", "always", "never"), default="auto", help="auto trusts the file's flags")
     add = parser.add_argument_group("faces").add_argument
     add("--face-model", metavar="NAME|FILE", help="restore faces with this second model")
     add("--face-strength", type=float, default=1.0, metavar="0-1", help="the restored face's share (default: 1)")
@@ -45,13 +64,15 @@ def run(args: argparse.Namespace) -> int:
     from supgan.upscale.sharing import own_share
     from supgan.upscale.upscaler import Upscaler
     from supgan_data.errors import UserError
+    from supgan_data.pictures.video.options import VideoOptions
 
     if args.quality is not None and not 1 <= args.quality <= 100:
         raise UserError(f"--quality must be from 1 to 100, not {args.quality}.")
     if args.face_strength != 1 and args.face_model is None:
         raise UserError("--face-strength is only used with --face-model.")
+    video = VideoOptions(args.codec, args.start, args.length, args.deinterlace)
     with warnings.catch_warnings(), own_share() as share:  # some libraries add filters as a model loads
-        plan = make_plan(args.inputs, args.output, args.format, args.compare)
+        plan = make_plan(args.inputs, args.output, args.format, args.compare, video)
         upscaler = Upscaler(
             args.model,
             device=share.device(args.device),

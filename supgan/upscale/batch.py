@@ -2,10 +2,10 @@
 
 import sys
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tqdm import tqdm
@@ -13,14 +13,15 @@ from tqdm import tqdm
 from supgan_data.errors import UserError
 from supgan_data.pictures.decoding import read_picture
 from supgan_data.pictures.encoding import write_picture
-from supgan_data.pictures.formats import format_of
 from supgan_data.pictures.picture import Picture
 from supgan_data.pictures.rgb import write_rgb
+from supgan_data.pictures.video.formats import is_video
 from supgan_data.storage.threads import read_ahead, usable_cores
 
 from .comparison import comparison
 from .plan import Job
-from .results import Record, ResultFolder
+from .records import Record
+from .results import ResultFolder
 from .upscaler import Upscaler
 
 _READERS = 2
@@ -38,6 +39,10 @@ class _Task:
     needs_result: bool
     needs_comparison: bool
     picture: Picture | None = None
+
+    @property
+    def needs_work(self) -> bool:
+        return self.needs_result or self.needs_comparison
 
 
 class _Write(NamedTuple):
@@ -70,8 +75,10 @@ class JobRunner:
                 with self._failure_counted(job):
                     task = prepared.result()
                     if task.job.target != job.target and task.needs_result:
-                        tqdm.write(f"{job.source}: goes to {task.job.target}; {job.target.name} is taken.", sys.stderr)
-                    if task.picture is None:
+                        _tell(f"{job.source}: goes to {task.job.target}, since {job.target.name} is another's result.")
+                    if is_video(job.source):
+                        self._run_video(task)
+                    elif task.picture is None:
                         self.tally["already there"] += 1
                     else:
                         size = self._result_bytes(task.picture)
@@ -82,20 +89,38 @@ class JobRunner:
             while writes:
                 self._settle(writes.popleft())
 
-    @property
-    def _format(self) -> str | None:
-        suffix = self.results.plan.suffix
-        return format_of(f"name{suffix}") if suffix else None
-
     def _prepare(self, job: Job) -> _Task:
-        settings = f"{self.upscaler.fingerprint} {self.settings} format={self._format} quality={self.quality}"
-        job, record = self.results.place(job, settings)
-        needs_result = self.results.finished(job.target, record) is None
-        needs_comparison = job.compare and (needs_result or self.results.finished(job.comparison, record) is None)
-        task = _Task(job, record, needs_result, needs_comparison)
-        if needs_result or needs_comparison:
-            task.picture = self.upscaler.read(job.source, self._format)
+        plan = self.results.plan
+        kind = plan.video if is_video(job.source) else plan.picture_format
+        job, record = self.results.place(
+            job, f"{self.upscaler.fingerprint} {self.settings} {kind} quality={self.quality}"
+        )
+        finished = self.results.finished(job.target, record)
+        needs_comparison = job.compare and not (finished and self.results.finished(job.comparison, record))
+        task = _Task(job, finished or record, finished is None, needs_comparison)
+        if task.needs_work and not is_video(job.source):
+            task.picture = self.upscaler.read(job.source, plan.picture_format)
         return task
+
+    def _run_video(self, task: _Task) -> None:
+        """A video that is damaged counts as failed, on every run, although it has a result."""
+        job, damage = task.job, task.record.damage
+        if task.needs_work:
+            from .video import VideoJob  # pictures alone need no FFmpeg
+
+            video = VideoJob(self.upscaler, job.source, job.target, self.results.plan.video, self.quality)
+            if task.needs_result:
+                damage = video.run(
+                    self.results.hidden,
+                    task.record.source_checksum,
+                    _tell,
+                    lambda damage: self.results.writing(job.target, replace(task.record, damage=damage)),
+                    self.show_progress,
+                )
+            self._write_comparison(task, video.middle_frames)
+        if damage:
+            raise UserError(f"{job.source}: {damage}")
+        self.tally["written" if task.needs_work else "already there"] += 1
 
     def _result_bytes(self, picture: Picture) -> int:
         width, height = self.upscaler.output_size(picture.frames[0].shape[1], picture.frames[0].shape[0])
@@ -113,14 +138,17 @@ class JobRunner:
 
     def _write(self, task: _Task, before: Picture, after: Picture | None) -> None:
         job = task.job
-        self.results.remove_outdated(job.comparison, task.record)
         if after is not None:
             with self.results.writing(job.target, task.record):
-                write_picture(job.target, after, self._format or before.format, self.quality)
+                write_picture(job.target, after, self.results.plan.picture_format or before.format, self.quality)
+        self._write_comparison(task, lambda: (before, after or read_picture(job.target, first_only=True)))
+
+    def _write_comparison(self, task: _Task, before_and_after: Callable[[], tuple[Picture, Picture]]) -> None:
+        self.results.remove_outdated(task.job.comparison, task.record)
         if task.needs_comparison:
-            sheet = comparison(before, after or read_picture(job.target, first_only=True))
-            with self.results.writing(job.comparison, task.record):
-                write_rgb(job.comparison, sheet)
+            sheet = comparison(*before_and_after())
+            with self.results.writing(task.job.comparison, task.record):
+                write_rgb(task.job.comparison, sheet)
 
     def _settle(self, write: _Write) -> None:
         with self._failure_counted(write.job):
@@ -133,4 +161,8 @@ class JobRunner:
             yield
         except (UserError, OSError, MemoryError) as error:
             self.tally["failed"] += 1
-            tqdm.write(f"{job.source}: out of memory." if isinstance(error, MemoryError) else str(error), sys.stderr)
+            _tell(f"{job.source}: out of memory." if isinstance(error, MemoryError) else str(error))
+
+
+def _tell(message: str) -> None:
+    tqdm.write(message, sys.stderr)

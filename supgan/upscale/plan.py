@@ -12,6 +12,11 @@ from pathlib import Path
 from supgan_data.errors import UserError
 from supgan_data.listing.folders import find_files
 from supgan_data.pictures.formats import FORMATS, IMAGE_SUFFIXES, format_of
+from supgan_data.pictures.video.formats import CONTAINER_SUFFIXES, VIDEO_SUFFIXES, container_of, is_video
+from supgan_data.pictures.video.options import VideoOptions
+
+_READ = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+_WRITTEN = IMAGE_SUFFIXES | set(CONTAINER_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -35,18 +40,23 @@ class Plan:
     jobs: list[Job]
     one_file: bool
     """Whether the output was given as the name of the one result."""
-    suffix: str | None
-    """Of the format to convert to, such as ".png"."""
+    picture_format: str | None
+    """To convert pictures to."""
+    video: VideoOptions
     passed_over: Counter[str]
     """How many files of each other ending the input folders hold."""
 
 
-def make_plan(inputs: Sequence[Path], output: str, suffix: str | None = None, compare: bool = False) -> Plan:
-    """`output` is as it was typed: a closing slash makes it a folder. Raises before anything is written."""
+def make_plan(inputs: Sequence[Path], output: str, suffix: str | None, compare: bool, video: VideoOptions) -> Plan:
+    """Raises before anything is written.
+
+    `output` is as it was typed: a closing slash makes it a folder. `suffix`, such as ".png" or ".mkv", is that of the
+    format to convert the pictures or the videos to.
+    """
     if missing := [f"{path}: no such file or folder." for path in inputs if not path.exists()]:
         raise UserError("\n".join(missing))
-    if suffix and suffix not in IMAGE_SUFFIXES:
-        raise UserError(f"--format {suffix[1:]} is not known. Choose from {_endings()}")
+    if suffix and suffix not in _WRITTEN:
+        raise UserError(f"--format {suffix[1:]} is not known. Choose from {' '.join(sorted(_WRITTEN))}")
     passed_over: Counter[str] = Counter()
     folder, one_file = Path(output), _names_a_file(output)
     if one_file:
@@ -54,18 +64,31 @@ def make_plan(inputs: Sequence[Path], output: str, suffix: str | None = None, co
         suffix = Path(output).suffix.lower()
     else:
         if folder.exists() and not folder.is_dir():
-            raise UserError(f"{folder}: is a file. The output must be a folder, or be named as a picture.")
+            raise UserError(f"{folder}: is a file. The output must be a folder, or be named as a picture or video.")
         names = _told_apart(_find_sources(inputs, folder, passed_over))
-        if suffix:
-            names = _converted(names, suffix)
-        names = _numbered(names)
+        names = _numbered(_converted(names, suffix, video))
+    _check_choices_apply(list(names), suffix, video)
     jobs = [Job(source, folder / name, compare) for source, name in names.items()]
     _check_nothing_is_lost(jobs)
-    return Plan(folder, jobs, one_file, suffix, passed_over)
+    picture_format = format_of(f"name{suffix}") if suffix in IMAGE_SUFFIXES else None
+    return Plan(folder, jobs, one_file, picture_format, video, passed_over)
 
 
-def _endings() -> str:
-    return " ".join(sorted(IMAGE_SUFFIXES))
+def _check_choices_apply(sources: Sequence[Path], suffix: str | None, video: VideoOptions) -> None:
+    videos = sum(map(is_video, sources))
+    if not videos and video != VideoOptions():
+        raise UserError("--codec, --start, --length and --deinterlace are for videos, and no input is one.")
+    if not videos and suffix in VIDEO_SUFFIXES:
+        raise UserError(f"{suffix} is for videos, and no input is one.")
+    if videos == len(sources) and suffix in IMAGE_SUFFIXES:
+        raise UserError(f"{suffix} is for pictures, and no input is one.")
+
+
+def _same_format(suffix: str) -> tuple[str, ...]:
+    """Every ending of the format that has this one."""
+    return (
+        CONTAINER_SUFFIXES[suffix].suffixes if suffix in VIDEO_SUFFIXES else FORMATS[format_of(f"a{suffix}")].suffixes
+    )
 
 
 def _names_a_file(output: str) -> bool:
@@ -74,20 +97,20 @@ def _names_a_file(output: str) -> bool:
         return False
     suffix = Path(output).suffix.lower()
     media_type = mimetypes.guess_type(f"name{suffix}")[0] or ""
-    return suffix in IMAGE_SUFFIXES or media_type.startswith(("image/", "video/", "application/pdf"))
+    return suffix in _READ or media_type.startswith(("image/", "video/", "application/pdf"))
 
 
 def _only_name(inputs: Sequence[Path], target: Path, suffix: str | None) -> dict[Path, Path]:
     if len(inputs) > 1 or inputs[0].is_dir():
         raise UserError(f"{target}: names one file, so the input must be one file. For a folder, end it in a slash.")
-    format = format_of(target)
-    if suffix and suffix not in FORMATS[format].suffixes:
+    endings = container_of(target).suffixes if is_video(inputs[0]) else FORMATS[format_of(target)].suffixes
+    if suffix and suffix not in endings:
         raise UserError(f"{target}: its ending is not that of --format {suffix[1:]}.")
     return {inputs[0]: Path(target.name)}
 
 
 def _find_sources(inputs: Sequence[Path], output: Path, passed_over: Counter[str]) -> dict[Path, Path]:
-    """Each picture, once, with its path below the output folder. Other files are counted in `passed_over`."""
+    """Each picture and video, once, with its path below the output folder. Other files are counted in `passed_over`."""
     found: dict[str, tuple[Path, Path]] = {}
     results = output.resolve()
     folders = {path.resolve() for path in inputs if path.is_dir()}
@@ -99,11 +122,13 @@ def _find_sources(inputs: Sequence[Path], output: Path, passed_over: Counter[str
         files = [Path(name) for name in find_files(path)]
         if not path.resolve().is_relative_to(results):  # earlier results inside the input folder are no inputs
             files = [name for name in files if not (path / name).parent.resolve().is_relative_to(results)]
-        names = [name for name in files if name.suffix.lower() in IMAGE_SUFFIXES]
-        others = Counter(name.suffix.lower() for name in files if name.suffix.lower() not in IMAGE_SUFFIXES)
+        names = [name for name in files if name.suffix.lower() in _READ]
+        others = Counter(name.suffix.lower() for name in files if name.suffix.lower() not in _READ)
         if not names:
             only = f", only {by_kind(others)}" if others else ""
-            raise UserError(f"{path}: holds no pictures{only}. These endings count: {_endings()}")
+            raise UserError(
+                f"{path}: holds no pictures or videos{only}. These endings count: {' '.join(sorted(_READ))}"
+            )
         passed_over.update(others)
         for name in names:
             found.setdefault(os.path.abspath(path / name), (path / name, prefix / name))
@@ -138,17 +163,29 @@ def _told_apart(names: dict[Path, Path]) -> dict[Path, Path]:
     return names
 
 
-def _converted(names: dict[Path, Path], suffix: str) -> dict[Path, Path]:
+def _converted(names: dict[Path, Path], suffix: str | None, video: VideoOptions) -> dict[Path, Path]:
     """a.jpg becomes a.png, or a.jpg.png where a.png or a.tif wants that name too."""
-    suffixes = FORMATS[format_of(f"name{suffix}")].suffixes
-    short = {s: name if name.suffix.lower() in suffixes else name.with_suffix(suffix) for s, name in names.items()}
+    names = {s: name.with_stem(name.stem + video.excerpt_mark) if is_video(s) else name for s, name in names.items()}
+    short = {source: _with_ending(name, _ending_for(source, suffix, video)) for source, name in names.items()}
     wanted = Counter(map(name_key, short.values()))
-    return {
-        source: short[source]
-        if wanted[name_key(short[source])] == 1 or short[source] == name
-        else Path(f"{name}{suffix}")
-        for source, name in names.items()
-    }
+    for source, name in names.items():
+        if short[source] != name and wanted[name_key(short[source])] > 1:
+            short[source] = Path(f"{name}{short[source].suffix}")
+    return short
+
+
+def _ending_for(source: Path, suffix: str | None, video: VideoOptions) -> str | None:
+    if not is_video(source):
+        return suffix if suffix in IMAGE_SUFFIXES else None
+    if suffix in VIDEO_SUFFIXES:
+        return suffix
+    from supgan_data.pictures.video.choosing import default_container  # pictures alone need no FFmpeg
+
+    return default_container(source, video.codec).suffixes[0]
+
+
+def _with_ending(name: Path, suffix: str | None) -> Path:
+    return name if suffix is None or name.suffix.lower() in _same_format(suffix) else name.with_suffix(suffix)
 
 
 def _numbered(names: dict[Path, Path]) -> dict[Path, Path]:

@@ -1,77 +1,22 @@
-"""What made each file in an output folder, so that a name holds what was asked for and nothing else is lost.
+"""What made each file in an output folder, so that a name holds what was asked for and nothing else is lost."""
 
-The hidden folder `.supgan` beside the results has:
-
-    records/    for each result, its input, its settings and its own checksum
-    running/    the names that runs under way will write
-    replaced/   results that gave up their names to those of other inputs
-"""
-
-import hashlib
 import json
 import os
 import secrets
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from supgan_data.errors import UserError
 from supgan_data.storage.files import write_text
 
 from .plan import Job, Plan, name_key, numbered_names
-
-HIDDEN = ".supgan"
-
-
-def checksum(path: Path) -> str:
-    digest = hashlib.sha256()
-    try:
-        with open(path, "rb") as file:
-            while block := file.read(2**20):
-                digest.update(block)
-    except OSError as error:
-        raise UserError(f"{path}: cannot read: {error.strerror}.") from error
-    return digest.hexdigest()
-
-
-def private_name(name: str | Path) -> str:
-    """A short file name that stands for a path of any length."""
-    return hashlib.sha256(os.fsencode(Path(name).as_posix())).hexdigest()[:32]
-
-
-def _stamp(path: Path) -> str:
-    """Changes whenever the file does. While it stays the same, the file need not be read for its checksum."""
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise UserError(f"{path}: cannot read: {error.strerror}.") from error
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
-
-
-@dataclass(frozen=True)
-class Record:
-    source: str
-    """The input's path, as seen from the output folder."""
-    source_stamp: str
-    source_checksum: str
-    settings: str
-    stamp: str = ""
-    checksum: str = ""
-    """Empty while the result is being written."""
-    damage: str = ""
-    """What was wrong with an input that gave a result all the same."""
-
-    def is_of_input(self, wanted: "Record") -> bool:
-        return bool(self.checksum) and self.source_checksum == wanted.source_checksum
-
-    def is_as(self, wanted: "Record") -> bool:
-        return self.is_of_input(wanted) and self.settings == wanted.settings
+from .records import HIDDEN, Record, checksum, lock, private_name, stamp_of
 
 
 class ResultFolder:
@@ -88,7 +33,7 @@ class ResultFolder:
         own = self.hidden / "running" / f"{secrets.token_hex(8)}.json"
         own.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with FileLock(own.with_suffix(".lock")):
+            with lock(own.with_suffix(".lock")):
                 write_text(own, json.dumps(sorted(names)))
                 for other in set(own.parent.glob("[!.]*.json")) - {own}:
                     if shared := names & _claimed_names(other):
@@ -106,7 +51,7 @@ class ResultFolder:
         That is the name which this input had before. Failing that, it is the job's own, with a number if the result
         of another input has it.
         """
-        source, stamp = self._seen_from_root(job.source), _stamp(job.source)
+        source, stamp = self._seen_from_root(job.source), stamp_of(job.source)
         known = self.record_of(job.target)
         unchanged = known is not None and (known.source, known.source_stamp) == (source, stamp)
         wanted = Record(source, stamp, known.source_checksum if known and unchanged else checksum(job.source), settings)
@@ -136,7 +81,7 @@ class ResultFolder:
             with suppress(UserError):
                 self._save(path, known)
             raise
-        self._save(path, replace(record, stamp=_stamp(path), checksum=checksum(path)))
+        self._save(path, replace(record, stamp=stamp_of(path), checksum=checksum(path)))
 
     def remove_outdated(self, path: Path, wanted: Record) -> None:
         """Delete a file of ours that shows another result than the wanted one."""
@@ -153,7 +98,7 @@ class ResultFolder:
             record = Record(**json.loads(self._record_path(path).read_bytes()))
         except (FileNotFoundError, ValueError, TypeError):
             return None
-        intact = not record.checksum or record.stamp == _stamp(path) or record.checksum == checksum(path)
+        intact = not record.checksum or record.stamp == stamp_of(path) or record.checksum == checksum(path)
         return record if intact else None
 
     @cached_property
@@ -208,12 +153,9 @@ class ResultFolder:
 
 
 def _claimed_names(claim: Path) -> set[str]:
-    """Empty if its run has ended. The system frees the lock of a run that is killed."""
-    try:
-        with FileLock(claim.with_suffix(".lock"), timeout=0):
-            pass
-    except Timeout:
-        with suppress(FileNotFoundError):
+    """Empty if its run has ended."""
+    with lock(claim.with_suffix(".lock")) as ended, suppress(FileNotFoundError):
+        if not ended:
             return set(json.loads(claim.read_bytes()))
     _drop_claim(claim)
     return set()

@@ -1,0 +1,79 @@
+"""What is kept in the hidden folder `.supgan` beside the results:
+
+records/     for each result, its input, its settings and its own checksum
+running/     the names that runs under way will write
+replaced/    results that gave up their names to those of other inputs
+unfinished/  the frames of videos that are not yet whole
+"""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from supgan_data.errors import UserError
+
+HIDDEN = ".supgan"
+
+
+def checksum(path: Path) -> str:
+    digest = hashlib.sha256()
+    try:
+        with open(path, "rb") as file:
+            while block := file.read(2**20):
+                digest.update(block)
+    except OSError as error:
+        raise UserError(f"{path}: cannot read: {error.strerror}.") from error
+    return digest.hexdigest()
+
+
+def private_name(name: str | Path) -> str:
+    """A short file name that stands for a path of any length."""
+    return hashlib.sha256(os.fsencode(Path(name).as_posix())).hexdigest()[:32]
+
+
+def stamp_of(path: Path) -> str:
+    """Changes whenever the file does. While it stays the same, the file need not be read for its checksum."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise UserError(f"{path}: cannot read: {error.strerror}.") from error
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+
+@dataclass(frozen=True)
+class Record:
+    source: str
+    """The input's path, as seen from the output folder."""
+    source_stamp: str
+    source_checksum: str
+    settings: str
+    stamp: str = ""
+    checksum: str = ""
+    """Empty while the result is being written."""
+    damage: str = ""
+    """What was wrong with an input that gave a result all the same."""
+
+    def is_of_input(self, wanted: "Record") -> bool:
+        return bool(self.checksum) and self.source_checksum == wanted.source_checksum
+
+    def is_as(self, wanted: "Record") -> bool:
+        return self.is_of_input(wanted) and self.settings == wanted.settings
+
+
+@contextmanager
+def lock(path: Path) -> Iterator[bool]:
+    """Whether no other run holds `path`. The system frees the lock of one that is killed."""
+    with ExitStack() as held:
+        free = True
+        try:
+            held.enter_context(FileLock(path, timeout=0, fallback_to_soft=False))
+        except Timeout:
+            free = False
+        except (OSError, NotImplementedError):
+            pass  # some network file systems have no locks, and a marker file would outlive a killed run
+        yield free
