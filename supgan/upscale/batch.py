@@ -15,7 +15,7 @@ from supgan_data.pictures.decoding import read_picture
 from supgan_data.pictures.encoding import write_picture
 from supgan_data.pictures.picture import Picture
 from supgan_data.pictures.rgb import write_rgb
-from supgan_data.pictures.video.formats import is_video
+from supgan_data.pictures.video.formats import is_video, require_pyav
 from supgan_data.storage.threads import read_ahead, usable_cores
 
 from .comparison import comparison
@@ -64,6 +64,7 @@ class JobRunner:
 
     def run(self, jobs: Sequence[Job]) -> None:
         """A file that fails is named on the standard error stream and counted, and the rest go on."""
+        jobs = sorted(jobs, key=lambda job: is_video(job.source))  # no picture waits for a film
         writes: deque[_Write] = deque()
         with (
             self.results.claim(jobs),
@@ -106,6 +107,7 @@ class JobRunner:
         """A video that is damaged counts as failed, on every run, although it has a result."""
         job, damage = task.job, task.record.damage
         if task.needs_work:
+            require_pyav(job.source)
             from .video import VideoJob  # pictures alone need no FFmpeg
 
             video = VideoJob(self.upscaler, job.source, job.target, self.results.plan.video, self.quality)

@@ -10,9 +10,9 @@ from itertools import count
 from pathlib import Path
 
 from supgan_data.errors import UserError
-from supgan_data.listing.folders import find_files
-from supgan_data.pictures.formats import FORMATS, IMAGE_SUFFIXES, format_of
-from supgan_data.pictures.video.formats import CONTAINER_SUFFIXES, VIDEO_SUFFIXES, container_of, is_video
+from supgan_data.listing.folders import find_files, is_picture_name
+from supgan_data.pictures.formats import COMPARISON_SUFFIX, FORMATS, IMAGE_SUFFIXES, format_of
+from supgan_data.pictures.video.formats import CONTAINER_SUFFIXES, VIDEO_SUFFIXES, container_of, is_video, require_pyav
 from supgan_data.pictures.video.options import VideoOptions
 
 _READ = IMAGE_SUFFIXES | VIDEO_SUFFIXES
@@ -27,7 +27,7 @@ class Job:
 
     @property
     def comparison(self) -> Path:
-        return self.target.with_name(f"{self.target.name}.compare.png")
+        return self.target.with_name(self.target.name + COMPARISON_SUFFIX)
 
     @property
     def outputs(self) -> list[Path]:
@@ -122,8 +122,8 @@ def _find_sources(inputs: Sequence[Path], output: Path, passed_over: Counter[str
         files = [Path(name) for name in find_files(path)]
         if not path.resolve().is_relative_to(results):  # earlier results inside the input folder are no inputs
             files = [name for name in files if not (path / name).parent.resolve().is_relative_to(results)]
-        names = [name for name in files if name.suffix.lower() in _READ]
-        others = Counter(name.suffix.lower() for name in files if name.suffix.lower() not in _READ)
+        names = [name for name in files if _is_input(name)]
+        others = Counter(_kind(name) for name in files if not _is_input(name))
         if not names:
             only = f", only {by_kind(others)}" if others else ""
             raise UserError(
@@ -133,6 +133,14 @@ def _find_sources(inputs: Sequence[Path], output: Path, passed_over: Counter[str
         for name in names:
             found.setdefault(os.path.abspath(path / name), (path / name, prefix / name))
     return dict(found.values())
+
+
+def _is_input(name: Path) -> bool:
+    return is_picture_name(name.name) or is_video(name)
+
+
+def _kind(name: Path) -> str:
+    return COMPARISON_SUFFIX if name.name.endswith(COMPARISON_SUFFIX) else name.suffix.lower()
 
 
 def by_kind(endings: Counter[str]) -> str:
@@ -179,9 +187,13 @@ def _ending_for(source: Path, suffix: str | None, video: VideoOptions) -> str | 
         return suffix if suffix in IMAGE_SUFFIXES else None
     if suffix in VIDEO_SUFFIXES:
         return suffix
-    from supgan_data.pictures.video.choosing import default_container  # pictures alone need no FFmpeg
+    try:
+        require_pyav(source)
+        from supgan_data.pictures.video.choosing import default_container  # pictures alone need no FFmpeg
 
-    return default_container(source, video.codec).suffixes[0]
+        return default_container(source, video.codec).suffixes[0]
+    except UserError:  # it is named when its turn comes
+        return None if source.suffix.lower() in CONTAINER_SUFFIXES else ".mp4"
 
 
 def _with_ending(name: Path, suffix: str | None) -> Path:

@@ -8,12 +8,8 @@ unfinished/  the frames of videos that are not yet whole
 
 import hashlib
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from supgan_data.errors import UserError
 
@@ -63,17 +59,3 @@ class Record:
 
     def is_as(self, wanted: "Record") -> bool:
         return self.is_of_input(wanted) and self.settings == wanted.settings
-
-
-@contextmanager
-def lock(path: Path) -> Iterator[bool]:
-    """Whether no other run holds `path`. The system frees the lock of one that is killed."""
-    with ExitStack() as held:
-        free = True
-        try:
-            held.enter_context(FileLock(path, timeout=0, fallback_to_soft=False))
-        except Timeout:
-            free = False
-        except (OSError, NotImplementedError):
-            pass  # some network file systems have no locks, and a marker file would outlive a killed run
-        yield free

@@ -14,9 +14,10 @@ from tqdm import tqdm
 
 from supgan_data.errors import UserError
 from supgan_data.storage.files import write_text
+from supgan_data.storage.locks import Lock, try_lock
 
 from .plan import Job, Plan, name_key, numbered_names
-from .records import HIDDEN, Record, checksum, lock, private_name, stamp_of
+from .records import HIDDEN, Record, checksum, private_name, stamp_of
 
 
 class ResultFolder:
@@ -33,7 +34,7 @@ class ResultFolder:
         own = self.hidden / "running" / f"{secrets.token_hex(8)}.json"
         own.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with lock(own.with_suffix(".lock")):
+            with try_lock(own.with_suffix(".lock")):
                 write_text(own, json.dumps(sorted(names)))
                 for other in set(own.parent.glob("[!.]*.json")) - {own}:
                     if shared := names & _claimed_names(other):
@@ -154,8 +155,8 @@ class ResultFolder:
 
 def _claimed_names(claim: Path) -> set[str]:
     """Empty if its run has ended."""
-    with lock(claim.with_suffix(".lock")) as ended, suppress(FileNotFoundError):
-        if not ended:
+    with try_lock(claim.with_suffix(".lock")) as lock, suppress(FileNotFoundError):
+        if lock is Lock.TAKEN:
             return set(json.loads(claim.read_bytes()))
     _drop_claim(claim)
     return set()

@@ -7,8 +7,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
-import torch
 from torch import distributed
+
+from supgan_model.hardware import usable_gpus
 
 from .plan import Job
 
@@ -25,8 +26,8 @@ class Share:
 
     def device(self, chosen: str | None) -> str | None:
         """Its own GPU, unless the user named one device for all."""
-        if self.processes > 1 and chosen in (None, "auto", "cuda") and torch.cuda.is_available():
-            return f"cuda:{self.local_rank % torch.cuda.device_count()}"
+        if self.processes > 1 and chosen in (None, "auto", "cuda") and (gpus := usable_gpus()):
+            return f"cuda:{self.local_rank % gpus}"
         return chosen
 
     def jobs(self, jobs: Sequence[Job]) -> list[Job]:

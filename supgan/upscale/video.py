@@ -27,9 +27,10 @@ from supgan_data.pictures.video.options import VideoOptions
 from supgan_data.pictures.video.source import Index, Span, clock, read_header, scan
 from supgan_data.pictures.video.writing import write_video
 from supgan_data.storage.files import atomic_path
+from supgan_data.storage.locks import Lock, try_lock
 from supgan_data.storage.threads import read_ahead
 
-from .records import HIDDEN, checksum, lock, private_name
+from .records import HIDDEN, checksum, private_name
 
 if TYPE_CHECKING:
     from .upscaler import Upscaler
@@ -109,8 +110,8 @@ class VideoJob:
         work = hidden / "unfinished" / private_name(repr((self.target.name, made_of)))
         with self._files_named():
             work.mkdir(parents=True, exist_ok=True)
-        with lock(work / "lock") as held:
-            if not held:
+        with try_lock(work / "lock") as lock:
+            if lock is Lock.TAKEN:
                 raise UserError(f"{self.target}: another run is making it. Wait for that one.")
             yield work
         shutil.rmtree(work, ignore_errors=True)

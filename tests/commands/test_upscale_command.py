@@ -5,11 +5,11 @@ import subprocess
 import sys
 import threading
 import warnings
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import pytest
-import torch
 from PIL import Image, ImageOps, ImageSequence
 from support.networks import nearest_network, random_network, saved
 
@@ -19,6 +19,7 @@ from supgan.upscale import batch
 from supgan.upscale.sharing import Share
 from supgan_data.listing.folders import find_files
 from supgan_data.pictures.formats import FORMATS
+from supgan_data.pictures.video import formats as video_formats
 
 
 @pytest.fixture(scope="module")
@@ -198,6 +199,14 @@ def test_files_that_are_passed_over_are_counted_by_kind(upscale, tmp_path, capsy
     assert capsys.readouterr().err == "Passed over: 2 .cr2, 1 without an ending, 1 .pdf.\n"
 
 
+def test_python_3_10_names_videos_and_does_the_pictures(upscale, tmp_path, capsys, monkeypatch):
+    paint(tmp_path / "in", a_png=10)
+    (tmp_path / "in" / "a.mp4").touch()
+    monkeypatch.setattr(video_formats, "sys", SimpleNamespace(version_info=(3, 10, 0)))
+    assert upscale("in", "-o", "out") == 1 and greys_in(tmp_path / "out") == {"a.png": 10}
+    assert capsys.readouterr().err == "in/a.mp4: videos need Python 3.11 or later.\n"
+
+
 def test_the_command_leaves_the_warning_filters_alone(upscale, tmp_path):
     paint(tmp_path, a_png=10)
     warnings.resetwarnings()
@@ -217,8 +226,7 @@ def test_torchrun_shares_a_folder_out_and_a_bad_file_stops_no_process(model, tmp
 
 
 def test_each_process_takes_its_own_gpu_and_an_even_share(tmp_path, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr("supgan.upscale.sharing.usable_gpus", lambda: 2)
     share = Share(rank=3, processes=4, local_rank=1)
     assert [share.device(name) for name in (None, "cuda", "cuda:0", "cpu")] == ["cuda:1", "cuda:1", "cuda:0", "cpu"]
     jobs = [batch.Job(tmp_path / str(size), tmp_path / "out") for size in (10, 20, 30, 60)]

@@ -7,7 +7,6 @@ import tracemalloc
 from fractions import Fraction
 from pathlib import Path
 
-import av
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -17,6 +16,7 @@ from support.clips import (
     MS,
     add_sound,
     add_subtitles,
+    av,
     beep_time,
     clip,
     codecs_in,

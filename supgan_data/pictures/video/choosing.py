@@ -1,6 +1,5 @@
 """Choosing how a video's result is stored, and refusing what cannot be, before any work."""
 
-from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 
@@ -17,14 +16,11 @@ from .tracks import describe, sort_tracks
 def default_container(source: Path, codec: str | None) -> Container:
     """Its own, or MP4 for a kind that is only read, if that takes the picture and copies the rest. Else MKV."""
     container = formats.CONTAINER_SUFFIXES.get(source.suffix.lower(), formats.MP4)
-    with suppress(UserError):  # a file that cannot be read is named when its turn comes
-        video = read_header(source)
-        with opened(source) as file:
-            tracks = sort_tracks(file, video, container)
-        fits = codec in container.codecs if codec else formats.codecs_for(container, video.depth, video.alpha)
-        if not fits or tracks.converted or tracks.refused:
-            return MKV
-    return container
+    video = read_header(source)
+    with opened(source) as file:
+        tracks = sort_tracks(file, video, container)
+    fits = codec in container.codecs if codec else formats.codecs_for(container, video.depth, video.alpha)
+    return container if fits and not tracks.converted and not tracks.refused else MKV
 
 
 def frames_per_frame(video: Video, options: VideoOptions) -> int:

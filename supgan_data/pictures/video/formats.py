@@ -1,5 +1,6 @@
 """The video containers and codecs: their suffixes, and what each can hold."""
 
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -102,6 +103,12 @@ DEMUXERS = "mov,matroska,avi,mpegts,mpeg,mpegvideo,asf,flv,ogg,dv"
 
 def is_video(path: str | Path) -> bool:
     return Path(path).suffix.lower() in VIDEO_SUFFIXES
+
+
+def require_pyav(path: str | Path) -> None:
+    """Call this before importing any other module of this package but `options`."""
+    if sys.version_info < (3, 11):
+        raise UserError(f"{path}: videos need Python 3.11 or later.")
 
 
 def container_of(path: str | Path) -> Container:
