@@ -39,7 +39,7 @@ setup(
         "pillow-heif>=1.1",
         "tifffile",
         "imagecodecs",
-        "filelock>=3.25",
+        "filelock>=3.30",
         "simplejpeg>=1.8",
         "pydantic>=2.12",
         "safetensors",

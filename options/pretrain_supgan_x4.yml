@@ -16,4 +16,5 @@ train:
 
 val:
   metrics:  # PSNR picks the best checkpoint
+    lpips: ~
     niqe: ~

@@ -111,9 +111,10 @@ val:
   val_freq: 5000
   save_img: false
   metrics:  # the first one picks net_g_best.pth
-    niqe: {type: calculate_niqe, crop_border: 0}
+    lpips: {type: calculate_lpips}
     psnr: {type: calculate_psnr, crop_border: 4}
     ssim: {type: calculate_ssim, crop_border: 4}
+    niqe: {type: calculate_niqe, crop_border: 0}
 
 logger:
   print_freq: 100

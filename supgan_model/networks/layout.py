@@ -16,7 +16,7 @@ def place(network: nn.Module, device: torch.device, layout: torch.memory_format 
 
 @torch.no_grad()
 def settle_layout(network: nn.Module, call: Callable[[Tensor], object], shape: tuple[int, ...]) -> torch.memory_format:
-    """The layout of the inputs for a placed network. One that calls `view` on its features goes back to the plain one."""
+    """The layout of the inputs for a placed network. One that calls `view` goes back to the plain layout."""
     weight = next(network.parameters(), None)
     if weight is None or type(network).__module__.startswith("supgan_arch."):
         return torch.channels_last

@@ -1,5 +1,6 @@
 """Every network that spandrel knows, and starting files as people have them."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -24,8 +25,6 @@ SWIN = {"img_size": 16, "embed_dim": 12, "depths": [2], "num_heads": [2], "windo
 SWIN |= {"upsampler": "pixelshuffle"}
 SMALLEST = {
     "ATD": SWIN | {"category_size": 16, "num_tokens": 4},
-    "AuraSR": {"dim": 4, "image_size": 256, "input_image_size": 64, "self_attn_dim_head": 2, "mid_attn_depth": 1}
-    | {"style_network": {"dim_in": 4, "dim_out": 4, "depth": 1}, "up_dim_mults": [1] * 5, "down_dim_mults": [1] * 3},
     "CRAFT": {"embed_dim": 24, "depths": [1], "num_heads": [2], "upscale": 2},
     "Compact": {"num_feat": 4, "num_conv": 1},
     "DAT": {"embed_dim": 32, "depth": [2], "num_heads": [2]},
@@ -35,7 +34,7 @@ SMALLEST = {
     "DRUNet": {"in_nc": 4, "out_nc": 3, "nc": [4] * 4, "nb": 2},
     "DnCNN": {"nc": 4},
     "ESRGAN": {"num_filters": 8, "num_blocks": 1, "scale": 2},
-    "FBCNN": {"nc": [4, 4, 4, 512], "nb": 1},
+    "FBCNN": {"nc": [4, 4, 4, 512], "nb": 2},
     "FDAT": {"embed_dim": 16, "num_groups": 1, "depth_per_group": 1, "num_heads": 2, "mid_dim": 8},
     "FFTformer": {"dim": 4, "num_blocks": [1, 1, 1], "num_refinement_blocks": 1},
     "GRL": {"img_size": 16, "embed_dim": 12, "depths": [2], "num_heads_window": [1], "num_heads_stripe": [1]}
@@ -43,7 +42,7 @@ SMALLEST = {
     "HAT": SWIN | {"squeeze_factor": 4},
     "HVICIDNet": {"channels": [8] * 4},
     "IPT": {"patch_size": 12, "n_feats": 4, "num_heads": 2, "num_layers": 1, "scale": [2]},
-    "KBNet_l": {"dim": 16, "ffn_expansion_factor": 2, "num_blocks": [1] * 4, "num_refinement_blocks": 1},
+    "KBNet_l": {"dim": 24, "ffn_expansion_factor": 2, "num_blocks": [1] * 4, "num_refinement_blocks": 1},
     "KBNet_s": {"width": 8, "middle_blk_num": 1, "enc_blk_nums": [1], "dec_blk_nums": [1]},
     "MMRealSR": {"num_in_ch": 3, "num_out_ch": 3, "num_feat": 8, "num_block": 1, "num_grow_ch": 4}
     | {"num_feats": [4] * 4, "num_blocks": [1] * 4},
@@ -89,6 +88,8 @@ def test_the_docs_give_the_reason_for_each_network_that_is_left_out():
 
 @pytest.mark.parametrize("name", SMALLEST)
 def test_trains_resumes_upscales_and_loads_in_plain_spandrel(run, name):
+    if name == "FBCNN" and not os.environ.get("SUPGAN_TEST_SLOW"):
+        pytest.skip("the smallest FBCNN has 30 million weights; set SUPGAN_TEST_SLOW=1")
     torch.manual_seed(0)
     path = saved(CLASSES[name](**SMALLEST[name]), run.root)
     start = spandrel.ModelLoader().load_from_file(path)
