@@ -1,24 +1,23 @@
 """`supgan score`: the metrics of a folder of results."""
 
 import argparse
+import inspect
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import torch
 
+    from supgan_model.metrics import Metric, MetricBlock
     from supgan_model.scoring.records import SetScores
 
-NAMES = ("niqe", "psnr", "ssim", "lpips", "fid", "ppl")
 
-
-def _metric_names(text: str) -> list[str]:
-    names = text.lower().replace(",", " ").split()
-    if not names or set(names) - set(NAMES):
-        raise argparse.ArgumentTypeError(f"{text!r}: choose from {','.join(NAMES)}")
-    return names
+def _names(text: str) -> list[str]:
+    if names := text.replace(",", " ").split():
+        return names
+    raise argparse.ArgumentTypeError("needs a name, such as psnr")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,10 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--reference", type=Path, metavar="DIR", help="their ground truths, under the same names")
     add(
         "--metrics",
-        type=_metric_names,
+        type=_names,
         action="extend",
         metavar="A,B",
-        help=f"from {','.join(NAMES)} (default: niqe, and with --reference also psnr,ssim,lpips)",
+        help="such as dists,fid, or any of pyiqa's (default: niqe, and with --reference also psnr,ssim,lpips)",
     )
     add("--json", action="store_true", help="print one object that maps each metric to its mean")
     add("--y-channel", action="store_true", help="PSNR and SSIM on luma, as most papers give them (default: RGB)")
@@ -40,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--set", metavar="NAME", help="the test set's name in the saved scores (default: the name of DIR)")
     add("--model", type=Path, metavar="FILE", help="for ppl: the generator that made the pictures")
     add("--inputs", type=Path, metavar="DIR", help="for ppl: its inputs (default: the references, reduced)")
-    add("--vgg-weights", metavar="FILE", help="VGG16 for lpips and ppl (default: timm/vgg16.tv_in1k on the hub)")
+    add("--vgg-weights", metavar="FILE", help="VGG16 for lpips, dists and ppl (default: timm/vgg16.tv_in1k on the hub)")
     add("--inception-weights", metavar="FILE", help="for fid (default: timm/inception_v3.tv_in1k on the hub)")
     add("--device", help="cpu, cuda, cuda:1 or mps (default: the best there is)")
 
@@ -51,6 +50,7 @@ def run(args: argparse.Namespace) -> int:
     from supgan_model.scoring.records import json_text
 
     device, blocks = best_device(args.device), _blocks(args)
+    _note_idle_flags(args, list(blocks.values()))
     name = args.set or os.path.basename(os.path.abspath(args.folder))
     path_lengths = _path_lengths(args, blocks.pop("ppl"), device) if "ppl" in blocks else None
     scores = score_folder(args.folder, args.reference, blocks=blocks, device=device, scale=args.scale, name=name)
@@ -64,51 +64,79 @@ def run(args: argparse.Namespace) -> int:
         print(json_text(means), end="")
     if args.save:
         scores.write(args.save)
-    excused = {"niqe"} if args.reference and not args.metrics else set()  # small crops have no NIQE
-    return 1 if set(scores.metrics) - set(means) - excused else 0
+    without_value = set(scores.metrics) - set(means)
+    if args.reference and not args.metrics:
+        without_value.discard("niqe")  # nobody asked for it, and small crops have none
+    return 1 if without_value else 0
 
 
-def _blocks(args: argparse.Namespace) -> dict[str, dict[str, Any]]:
-    """The flags as a `val:metrics` block, with every metric ready to run."""
+def _default_names(args: argparse.Namespace) -> list[str]:
+    names = ["niqe"]
+    if args.reference:
+        names += ["psnr", "ssim", "lpips"]
+    if args.inception_weights:
+        names.append("fid")
+    if args.model:
+        names.append("ppl")
+    return names
+
+
+def _blocks(args: argparse.Namespace) -> dict[str, "MetricBlock"]:
+    """The flags as the blocks of `val:metrics`, with every metric ready to run."""
     from supgan_data.errors import UserError
     from supgan_data.listing.folders import require_pictures
-    from supgan_model import metrics
+    from supgan_model.metrics import METRICS, MetricBlock, find
 
     if args.crop_border < 0 or args.scale < 1:
         raise UserError("--crop-border must be 0 or more, and --scale 1 or more.")
     for folder in filter(None, (args.folder, args.reference)):
         require_pictures(folder)  # a mistyped folder is refused before any download
-    border = {"crop_border": args.crop_border}
-    options = {
-        "niqe": border,
-        "psnr": border | {"test_y_channel": args.y_channel},
-        "ssim": border | {"test_y_channel": args.y_channel},
-        "lpips": border | {"weights": args.vgg_weights},
-        "fid": {"weights": args.inception_weights},
-        "ppl": {"weights": args.vgg_weights},
-    }
-    defaults = [
-        *NAMES[: 4 if args.reference else 1],
-        *["fid"] * bool(args.inception_weights),
-        *["ppl"] * bool(args.model),
-    ]
     blocks = {}
-    for name in args.metrics or defaults:
-        block = {"type": f"supgan_{name}", **options[name]}
-        if metrics.needs_reference(block) and not args.reference:
+    for typed in args.metrics or _default_names(args):
+        kind, metric = find(typed)
+        name = kind if kind in METRICS else typed.lower()
+        if metric.needs_reference and not args.reference:
             raise UserError(f"{name} compares with ground truths: give their folder as --reference DIR.")
-        if name == "ppl" and not (args.model and (args.inputs or args.reference)):
-            raise UserError("ppl runs the generator: give --model FILE, and --inputs DIR or --reference DIR.")
-        if not (problems := metrics.problems(block)):
-            blocks[name] = block
-        elif name == "lpips" and not (args.metrics or args.vgg_weights):
-            print(f"No LPIPS: {problems[0]} (--vgg-weights FILE)", file=sys.stderr)
-        else:
-            raise UserError(f"{name}: {problems[0]}")
+        if metric.takes == "generator" and not (args.model and (args.inputs or args.reference)):
+            raise UserError(f"{name} runs the generator: give --model FILE, and --inputs DIR or --reference DIR.")
+        blocks[name] = MetricBlock(kind, metric, _options(args, metric), metric.lower_is_better)
+    for name, block in list(blocks.items()):
+        try:
+            block.load()
+        except UserError as error:
+            if name != "lpips" or args.metrics or args.vgg_weights:
+                raise UserError(f"{name}: {error}") from error
+            print(f"No LPIPS: {error} (--vgg-weights FILE)", file=sys.stderr)
+            del blocks[name]
     return blocks
 
 
-def _path_lengths(args: argparse.Namespace, block: dict[str, Any], device: "torch.device") -> "SetScores":
+def _options(args: argparse.Namespace, metric: "Metric") -> dict[str, object]:
+    """What the flags say of the options that this metric has."""
+    options = {"crop_border": args.crop_border, "test_y_channel": args.y_channel}
+    if metric.network:
+        options["weights"] = args.vgg_weights if metric.network == "VGG16" else args.inception_weights
+    return {key: value for key, value in options.items() if key in inspect.signature(metric.function).parameters}
+
+
+def _note_idle_flags(args: argparse.Namespace, blocks: list["MetricBlock"]) -> None:
+    runs_generator = any(block.metric.takes == "generator" for block in blocks)
+    is_used = {
+        "y_channel": any("test_y_channel" in block.options for block in blocks),
+        "crop_border": any("crop_border" in block.options for block in blocks),
+        "vgg_weights": any(block.metric.network == "VGG16" for block in blocks),
+        "inception_weights": any(block.metric.network == "Inception" for block in blocks),
+        "model": runs_generator,
+        "inputs": runs_generator,
+    }
+    for key, used in is_used.items():
+        if getattr(args, key) and not used:
+            print(f"--{key.replace('_', '-')} has no effect on the metrics that are scored.", file=sys.stderr)
+    if args.set and not args.save:
+        print("--set has no effect without --save.", file=sys.stderr)
+
+
+def _path_lengths(args: argparse.Namespace, block: "MetricBlock", device: "torch.device") -> "SetScores":
     from supgan_data.folder_dataset import ImageFolderDataset
     from supgan_model.networks.generator import load_generator
     from supgan_model.scoring.from_folder import score_paths

@@ -6,9 +6,9 @@ from torch import Tensor, nn
 
 from supgan_model.options.components import Loss
 
-from . import adversarial, perceptual, pixel, structural
+from . import adversarial, dists, perceptual, pixel, structural
 
-__all__ = ["Losses", "adversarial", "build_loss", "perceptual", "pixel", "structural"]
+__all__ = ["Losses", "adversarial", "build_loss", "dists", "perceptual", "pixel", "structural"]
 
 Losses = dict[str, Tensor]
 

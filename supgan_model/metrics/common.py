@@ -29,9 +29,11 @@ def as_levels(picture: MetricInput, input_order: InputOrder = "HWC", crop_border
     """RGB or grey, (3 or 1, H, W), from 0 to 255."""
     if isinstance(picture, Tensor):
         image = to_uint8(picture).to("cpu" if picture.is_mps else picture.device)  # Metal has no float64
+    elif picture.ndim == 2:
+        image = torch.from_numpy(picture[None].copy())
     else:
-        array = picture[None] if picture.ndim == 2 else picture if input_order == "CHW" else picture.transpose(2, 0, 1)
-        image = torch.from_numpy(array[2::-1].copy())
+        planes = picture if input_order == "CHW" else picture.transpose(2, 0, 1)
+        image = torch.from_numpy(planes[2::-1].copy())
     return image[:, crop_border:-crop_border, crop_border:-crop_border] if crop_border else image
 
 

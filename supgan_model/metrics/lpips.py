@@ -1,9 +1,6 @@
 """LPIPS (Zhang et al. 2018) on VGG16, and the perceptual path length that is built on it."""
 
-import math
-from collections.abc import Iterator
 from functools import lru_cache
-from itertools import product
 
 import torch
 from torch import Tensor, nn
@@ -15,9 +12,8 @@ from supgan_model.networks.vgg import load_vgg
 from supgan_model.networks.weight_files import package_file, read_weights
 
 from .common import InputOrder, MetricInput, Unscorable, as_pair
+from .vgg_tiles import LAYERS, STRIDE, tiles
 
-_LAYERS = ("relu1_2", "relu2_2", "relu3_3", "relu4_3", "relu5_3")
-_STRIDE = 16
 _MARGIN = 96  # the deepest layer sees 90 px beyond its own cell, so tiles with this margin are exact
 
 
@@ -34,34 +30,18 @@ class PerceptualDistance(nn.Module):
     def __init__(self, weights: str | None) -> None:
         super().__init__()
         linear = read_weights(package_file("lpips", "weights/v0.1/vgg.pth"))
-        self.vgg = load_vgg("vgg16", _LAYERS, weights)
-        self.gains = nn.ParameterList(linear[f"lin{index}.model.1.weight"].flatten() for index in range(len(_LAYERS)))
+        self.vgg = load_vgg("vgg16", LAYERS, weights)
+        self.gains = nn.ParameterList(linear[f"lin{index}.model.1.weight"].flatten() for index in range(len(LAYERS)))
 
     @torch.no_grad()
     def forward(self, image: Tensor, reference: Tensor, tile: int | None = None) -> float:
-        if tile is None:
-            roomy = image.is_cuda and torch.cuda.get_device_properties(image.device).total_memory > 2**34
-            tile = 2048 if roomy else 1024
         height, width = image.shape[1:]
         total = torch.zeros((), device=image.device)
-        for (rows, own_rows), (columns, own_columns) in product(_spans(height, tile), _spans(width, tile)):
-            features = (
-                self.vgg(one[None, :, rows, columns].contiguous(memory_format=torch.channels_last))
-                for one in (image, reference)
-            )
-            for level, (gains, *pair) in enumerate(zip(self.gains, *features, strict=True)):
-                own = tuple(slice(span.start >> level, span.stop >> level) for span in (own_rows, own_columns))
-                distances = layer_distances(pair[0][..., own[0], own[1]], pair[1][..., own[0], own[1]], gains)
-                total += distances.sum() / ((height >> level) * (width >> level))
+        for part in tiles(image, _MARGIN, tile):
+            layers = zip(part.features(self.vgg, image), part.features(self.vgg, reference), self.gains, strict=True)
+            for level, layer in enumerate(layers):
+                total += layer_distances(*layer).sum() / ((height >> level) * (width >> level))
         return total.item()
-
-
-def _spans(size: int, tile: int) -> Iterator[tuple[slice, slice]]:
-    """Along one side: what each tile reads, and the part of that which it counts."""
-    step = math.ceil(size / math.ceil(size / tile) / _STRIDE) * _STRIDE
-    for start in range(0, size, step):
-        first = max(start - _MARGIN, 0)
-        yield slice(first, start + step + _MARGIN), slice(start - first, start - first + step)
 
 
 @lru_cache(maxsize=2)
@@ -79,7 +59,7 @@ def supgan_lpips(
     weights: str | None = None,
 ) -> float:
     """Learned perceptual distance. Lower is better. `weights` is a VGG16: a file, or a name on the hub."""
-    pair = as_pair(img, img2, input_order, crop_border, least=_STRIDE)
+    pair = as_pair(img, img2, input_order, crop_border, least=STRIDE)
     with arithmetic(tf32=True):
         return perceptual_distance(weights, pair[0].device)(*(one.expand(3, -1, -1) / 255 for one in pair))
 
@@ -105,6 +85,6 @@ def supgan_ppl(
     # The two outputs differ by a fraction of a level: nothing may round them, TF32 included.
     with arithmetic(tf32=False), torch.no_grad():
         first, second = (net(torch.lerp(z1, z2, at)[None])[0] for at in (t, t + epsilon))
-        if min(first.shape[1:]) < _STRIDE:
-            raise Unscorable(f"gives an output of under {_STRIDE} px a side")
+        if min(first.shape[1:]) < STRIDE:
+            raise Unscorable(f"gives an output of under {STRIDE} px a side")
         return perceptual_distance(weights, first.device)(first, second) / epsilon**2

@@ -1,9 +1,8 @@
 """Scoring pictures that are already in a folder, whatever made them."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +13,7 @@ from supgan_data.listing.folders import require_pictures
 from supgan_data.listing.pairing import pair_files, pair_names, unique_names
 from supgan_data.pictures.rgb import read_rgb_tensor
 from supgan_data.storage.threads import read_ahead
-from supgan_model import metrics
+from supgan_model.metrics import MetricBlock
 
 from .from_network import next_input, progress
 from .records import ImageScores, SetScores
@@ -27,14 +26,15 @@ def score_folder(
     folder: Path, references: Path | None, *, blocks: Blocks, device: torch.device, scale: int, name: str
 ) -> SetScores:
     """Score each picture against the reference of its name. FID needs no pairs, and compares the whole folders."""
-    files, reference_files = require_pictures(folder), require_pictures(references) if references else []
+    files = _pictures(folder, references)
+    reference_files = _pictures(references, folder) if references else []
     pairs = pair_files(files, reference_files)
-    paired = [key for key, block in blocks.items() if metrics.needs_reference(block) and metrics.kind(block) != "fid"]
+    scorer = Scorer(blocks, device)
+    paired = [key for key, block in scorer.of_pictures.items() if block.metric.needs_reference]
     if paired and not pairs:
         raise UserError(
             f"{references}: no name agrees with one in {folder}: compare {reference_files[0]} with {files[0]}."
         )
-    scorer = Scorer(blocks, device)
 
     def read(file: str) -> tuple[Tensor, Tensor | str]:
         """The picture, and its reference or why there is none."""
@@ -64,19 +64,31 @@ def score_folder(
             yield record
 
     images = list(progress(records(), name, len(files)))
-    if references and scorer.wants("fid"):
-        others = sorted(set(reference_files) - set(pairs.values()))
+    others = sorted(set(reference_files) - set(pairs.values()))
+    if references and scorer.of_sets:
         for file, reading in read_ahead(lambda file: read_rgb_tensor(references / file), others, _READERS):
             try:
                 scorer.collect(None, reading.result().to(device))
             except UserError as error:
                 images.append(ImageScores(f"reference {file}", error=str(error)))
-    return scorer.result(name, scale, images, [scorer.features()])
+    scores = scorer.result(name, scale, images, [scorer.features()])
+    if pairs:  # FID's references may be other pictures altogether
+        scores.missing = others
+    return scores
 
 
-def score_paths(
-    net: nn.Module, inputs: ImageFolderDataset, block: Mapping[str, Any], device: torch.device
-) -> SetScores:
+def _pictures(folder: Path, other: Path | None) -> list[str]:
+    """Those in `folder`, without those of the `other` folder if that lies inside it."""
+    files = require_pictures(folder)
+    if other and folder.resolve() in other.resolve().parents:
+        inside = other.resolve().relative_to(folder.resolve())
+        files = [file for file in files if not Path(file).is_relative_to(inside)]
+        if not files:
+            raise UserError(f"{folder}: holds no pictures but those in {other}.")
+    return files
+
+
+def score_paths(net: nn.Module, inputs: ImageFolderDataset, block: MetricBlock, device: torch.device) -> SetScores:
     """Perceptual path length alone, as `score_dataset` gives it, without enlarging whole pictures."""
     scorer, records = Scorer({"ppl": block}, device), [ImageScores(name) for name in inputs.names]
     for index, record in enumerate(progress(records, "ppl", len(records))):

@@ -4,10 +4,9 @@ import logging
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import closing
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +23,13 @@ from supgan_data.listing.pairing import unique_names
 from supgan_data.pictures.rgb import write_rgb
 from supgan_data.storage.threads import Item, read_ahead
 from supgan_model.inference.engine import Engine, NotFinite
+from supgan_model.metrics import read_block
 from supgan_model.metrics.common import unit_range
 
 from .records import ImageScores, SetScores
-from .scorer import Blocks, Scorer
+from .scorer import Scorer, digest
 
-_LOGGED_OMISSIONS = 20
+_SAMPLE_SIDE = 512
 _FILE_KEYS = {"input": "lq_path", "reference": "gt_path"}
 _WRITERS = min(os.cpu_count() or 1, 8)
 
@@ -38,33 +38,39 @@ def score_dataset(
     engine: Engine,
     dataset: Any,
     *,
-    metrics: Blocks | None,
+    metrics: Mapping[str, Mapping[str, Any] | None] | None,
     image_path: Callable[[str], Path] | None = None,
     cancelled: Callable[[], bool] = lambda: False,
+    keep: int = 0,
 ) -> SetScores:
     """Enlarge and score each picture of `dataset`, whose items hold `lq`, `lq_path` and perhaps `gt`.
 
     Under torch.distributed every process must call this: each takes a share, and all get the whole result. Pictures
     that cannot be read or scored are logged and left out. `image_path(name)` says where to save an output.
-    Once `cancelled()` holds in any process, all raise `CancelledError`.
+    Once `cancelled()` holds in any process, all raise `CancelledError`. `keep` evenly spaced pictures become `samples`.
     """
     rank, world = get_dist_info()
-    scorer = Scorer(metrics or {}, engine.device)
+    scorer = Scorer({key: read_block(block) for key, block in (metrics or {}).items() if block}, engine.device)
     name = getattr(dataset, "opt", {}).get("name", "data")
     share = range(rank, len(dataset), world)
     records: list[ImageScores] = []
     failure = None
+    sampled = evenly_spaced(len(dataset), keep)
+    samples: dict[str, dict[str, Tensor]] = {}
     try:
-        scored = _score_share(engine, dataset, share, scorer, image_path)
-        with closing(scored):
-            shown = scored if rank else progress(scored, name, len(share))
-            records = list(takewhile(lambda _: not cancelled(), shown))
+        with closing(_score_share(engine, dataset, share, scorer, image_path)) as scored:
+            for record, pictures in scored if rank else progress(scored, name, len(share)):
+                if cancelled():
+                    break
+                if pictures and share[len(records)] in sampled:
+                    samples[record.name] = _middles(pictures, engine.generator.scale)
+                records.append(record)
     except UserError as error:  # a full disk in one process must not leave the others waiting
         failure = str(error)
-    parts: list[Any] = [(failure, records, {} if failure else scorer.features())] * world
+    parts: list[Any] = [(failure, records, {} if failure else scorer.features(), samples)] * world
     if world > 1:
         dist.all_gather_object(parts, parts[rank])
-    failures, shares, features = zip(*parts, strict=True)
+    failures, shares, features, all_samples = zip(*parts, strict=True)
     if any(failures):
         raise UserError(next(filter(None, failures)))
     if sum(map(len, shares)) < len(dataset):
@@ -72,24 +78,22 @@ def score_dataset(
     scores = scorer.result(
         name, engine.generator.scale, [shares[index % world][index // world] for index in range(len(dataset))], features
     )
+    scores.samples = {key: sample for part in all_samples for key, sample in part.items()}
     if rank == 0:
-        omissions = scores.omissions()
-        if len(omissions) > _LOGGED_OMISSIONS:
-            omissions[_LOGGED_OMISSIONS:] = [f"and {len(omissions) - _LOGGED_OMISSIONS} more omissions."]
-        for line in omissions:
+        for line in scores.omissions():
             logging.getLogger("basicsr").warning("%s: %s", name, line)
     return scores
 
 
 def _score_share(
     engine: Engine, dataset: Any, share: range, scorer: Scorer, image_path: Callable[[str], Path] | None
-) -> Generator[ImageScores, None, None]:
+) -> Generator[tuple[ImageScores, dict[str, Tensor]], None, None]:
+    """Each picture's record, with its `input`, `output` and `reference` as far as it has them."""
     device, names, warm = scorer.device, _names(dataset), False
     scale = engine.generator.scale
-    wants_next = scorer.wants("ppl")
 
     def load(index: int) -> tuple[dict[str, Any], Tensor | None]:
-        return dataset[index], next_input(dataset, index) if wants_next else None
+        return dataset[index], next_input(dataset, index) if scorer.of_generators else None
 
     with ThreadPoolExecutor(_WRITERS) as writers:
         writes: deque[Future[None]] = deque()
@@ -98,7 +102,7 @@ def _score_share(
             try:
                 item, following = loading.result()
             except UserError as error:
-                yield ImageScores(names[index] if names else str(index), error=str(error))
+                yield ImageScores(names[index] if names else str(index), error=str(error)), {}
                 continue
             record = ImageScores(names[index] if names else Path(item["lq_path"]).stem)
             record.files = {role: item[key] for role, key in _FILE_KEYS.items() if key in item}
@@ -112,22 +116,44 @@ def _score_share(
                 result, record.seconds = _timed(engine, lq)
             except NotFinite:
                 record.error = f"{item['lq_path']}: the network's output is not finite."
-                yield record
+                yield record, {}
                 continue
             output = to_uint8(result.to(device))
             del result
             if image_path:
                 record.files["output"] = str(path := image_path(record.name))
                 writes.append(writers.submit(write_rgb, path, output.permute(1, 2, 0).contiguous().cpu().numpy()))
-            reference = None
+            pictures = {"input": to_uint8(lq), "output": output}
             if "gt" in item:
-                reference = fit_reference(to_uint8(item["gt"].to(device)), output.shape[1:], scale)
-                scorer.collect(output, reference)
-            scorer.score(record, output, reference)
+                pictures["reference"] = fit_reference(to_uint8(item["gt"].to(device)), output.shape[1:], scale)
+                scorer.collect(output, pictures["reference"])
+            # An input that is made from its reference may round differently on another processor.
+            reduced = item["lq_path"] == item.get("gt_path")
+            record.identity["input"] = "reduced" if reduced else digest(pictures["input"])
+            scorer.score(record, output, pictures.get("reference"))
             scorer.score_path(record, engine.generator, lq, following)
-            yield record
+            yield record, pictures
         for write in writes:
             write.result()
+
+
+def evenly_spaced(total: int, count: int) -> list[int]:
+    """The middles of `count` equal stretches of `range(total)`, so that no score picks the pictures that are shown."""
+    count = min(count, total)
+    return [(2 * index + 1) * total // (2 * count) for index in range(count)]
+
+
+def _middles(pictures: dict[str, Tensor], scale: int) -> dict[str, Tensor]:
+    """The same region of each, on the CPU."""
+    height, width = pictures["input"].shape[1:]
+    side = _SAMPLE_SIDE // scale
+    top, left = max(height - side, 0) // 2, max(width - side, 0) // 2
+    middles = {}
+    for role, picture in pictures.items():
+        factor = 1 if role == "input" else scale
+        middle = picture[:, top * factor : (top + side) * factor, left * factor : (left + side) * factor]
+        middles[role] = middle.cpu().clone()
+    return middles
 
 
 def _names(dataset: Any) -> list[str] | None:

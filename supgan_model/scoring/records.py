@@ -8,16 +8,19 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from hashlib import sha256
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 from urllib.parse import quote
+
+from torch import Tensor
 
 from supgan_data.errors import UserError
 from supgan_data.storage.files import write_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FOLDER = "scores"
+_LISTED_OMISSIONS = 20
 
 
 @dataclass
@@ -32,12 +35,14 @@ class ImageScores:
     """The network's time, without reading, scoring and saving."""
     files: dict[str, str] = field(default_factory=dict)
     """Where the `input`, `output` and `reference` are."""
+    identity: dict[str, str] = field(default_factory=dict)
+    """What was scored, as far as it is known: the output's `size`, and digests of the `input` and the `reference`."""
 
 
 @dataclass
 class MetricInfo:
     lower_is_better: bool
-    settings: dict[str, Any]
+    settings: dict[str, object]
     """What decides the value. Scores compare only where these agree."""
     note: str = ""
     value: float | None = None
@@ -51,11 +56,22 @@ class SetScores:
     images: list[ImageScores]
     scale: int = 4
     device: str = ""
+    missing: list[str] = field(default_factory=list)
+    """The references that have no result."""
+    samples: dict[str, dict[str, Tensor]] = field(default_factory=dict, compare=False)
+    """By picture, the middle of its `input`, `output` and `reference`, as RGB bytes (3, H, W). They are not saved."""
 
     def values(self, metric: str) -> dict[str, float]:
         """By picture, the scores that count. An exact copy's infinite PSNR counts only if all are copies."""
         scored = {image.name: image.scores[metric] for image in self.images if metric in image.scores}
         return {name: value for name, value in scored.items() if math.isfinite(value)} or scored
+
+    def by_content(self, metric: str) -> dict[str, float]:
+        """As `values`, but by what each picture holds, whatever its name. A score of the whole set is one entry."""
+        contents = {one.name: " ".join(value for _, value in sorted(one.identity.items())) for one in self.images}
+        if (whole := self.metrics[metric].value) is not None:
+            return {sha256("\n".join(sorted(filter(None, contents.values()))).encode()).hexdigest(): whole}
+        return {contents[name]: value for name, value in self.values(metric).items()}
 
     @property
     def means(self) -> dict[str, float]:
@@ -69,7 +85,7 @@ class SetScores:
         return means
 
     def omissions(self) -> list[str]:
-        """A line for each picture and reason that kept a score out of a mean."""
+        """A line for each picture and reason that kept a score out of a mean, or for the first of many."""
         counted = {metric: self.values(metric) for metric in self.metrics}
         lines = []
         for image in self.images:
@@ -80,6 +96,9 @@ class SetScores:
             for metric, reason in (image.skipped | copies).items():
                 by_reason[reason].append(metric)
             lines += [f"{image.name} {reason}: left out of {', '.join(keys)}." for reason, keys in by_reason.items()]
+        lines += [f"The reference {name} has no result." for name in self.missing]
+        if len(lines) > _LISTED_OMISSIONS:
+            lines[_LISTED_OMISSIONS:] = [f"and {len(lines) - _LISTED_OMISSIONS} more omissions."]
         return lines
 
     def summary(self) -> str:
@@ -87,10 +106,13 @@ class SetScores:
         means, width = self.means, max(map(len, self.metrics), default=0)
         lines = []
         for metric, info in self.metrics.items():
-            count = len(self.values(metric))
-            facts = [f"{'lower' if info.lower_is_better else 'higher'} is better"] if metric in means else []
-            facts += [f"{count} of {len(self.images)} pictures"] if count or metric not in means else []
-            facts += [info.note] if info.note else []
+            facts = []
+            if metric in means:
+                facts.append(f"{'lower' if info.lower_is_better else 'higher'} is better")
+            if info.value is None:
+                facts.append(f"{len(self.values(metric))} of {len(self.images) + len(self.missing)} pictures")
+            if info.note:
+                facts.append(info.note)
             value = f"{means[metric]:.4f}" if metric in means else "none"
             lines.append(f"{metric:<{width}} {value:>9}  {'; '.join(facts)}")
         return "\n".join(lines)
@@ -98,10 +120,11 @@ class SetScores:
     def csv(self) -> str:
         """A row for each picture."""
         metrics = [metric for metric in self.metrics if self.values(metric)]
-        rows: list[Sequence[Any]] = [["image", *metrics, "seconds", "note"]]
+        rows: list[Sequence[object]] = [["image", *metrics, "seconds", "note"]]
         for image in self.images:
             note = image.error or "; ".join(f"{metric}: {reason}" for metric, reason in image.skipped.items())
             rows.append([image.name, *map(image.scores.get, metrics), image.seconds, note])
+        rows += [[name, *(None for _ in metrics), None, "has no result"] for name in self.missing]
         return csv_text(rows)
 
     def write(self, folder: str | Path) -> None:
@@ -113,7 +136,9 @@ class SetScores:
             return (whole.relative_to(root) if whole.is_relative_to(root) else whole).as_posix()
 
         images = [replace(one, files={key: portable(path) for key, path in one.files.items()}) for one in self.images]
-        content = {"format_version": FORMAT_VERSION, "means": self.means, **asdict(replace(self, images=images))}
+        content = {"format_version": FORMAT_VERSION, "means": self.means}
+        content |= asdict(replace(self, images=images, samples={}))
+        del content["samples"]
         stem = quote(self.name, safe=" +,()", errors="backslashreplace")
         write_text(root / FOLDER / f"{stem}.csv", self.csv())
         write_text(root / FOLDER / f"{stem}.json", json_text(content, indent=1))
@@ -129,20 +154,21 @@ class SetScores:
             for image in images:
                 image.scores = {metric: float(value) for metric, value in image.scores.items()}
                 image.files = {role: str(path.parent.parent / file) for role, file in image.files.items()}
-            return cls(str(content["name"]), metrics, images, int(content["scale"]), content["device"])
+            missing = content.get("missing", [])
+            return cls(str(content["name"]), metrics, images, int(content["scale"]), content["device"], missing)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(
                 f"{path}: not a readable scores file. Run `basicsr test` or `supgan score` again."
             ) from error
 
 
-def json_text(content: Any, indent: int | None = None) -> str:
+def json_text(content: object, indent: int | None = None) -> str:
     """Strict JSON, which has no word for infinity: it is written as 1e999, and read back as infinity."""
     pieces = json.JSONEncoder(indent=indent, default=str).iterencode(content)
     return "".join(piece[:-8] + "1e999" if piece.endswith("Infinity") else piece for piece in pieces) + "\n"
 
 
-def csv_text(rows: Iterable[Sequence[Any]]) -> str:
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
     """CSV in which no text can start a spreadsheet formula."""
     text = io.StringIO()
     csv.writer(text).writerows(

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 
 import supgan_compat  # noqa: F401
 
@@ -12,7 +13,7 @@ import torch
 from basicsr.metrics import calculate_niqe, calculate_psnr, calculate_ssim
 from safetensors.torch import save_file
 from skimage import data
-from support.networks import engine_of
+from support.networks import engine_of, random_network, saved
 from torchvision.models import Inception3
 
 from supgan.cli import main
@@ -20,6 +21,7 @@ from supgan_arch.layers.vgg import VGGFeatures
 from supgan_arch.mfeb_arch import MFEBGenerator
 from supgan_data.errors import UserError
 from supgan_data.folder_dataset import ImageFolderDataset
+from supgan_model.metrics.dists import supgan_dists
 from supgan_model.metrics.lpips import perceptual_distance
 from supgan_model.networks.download import find_hub_weights
 from supgan_model.scoring.from_network import SetScores, score_dataset
@@ -85,9 +87,57 @@ def test_a_missing_reference_is_named_and_counted(tmp_path, capsys):
     assert len(SetScores.read(tmp_path / "run/scores/Two.json").values("psnr")) == 1
 
 
+def test_references_without_a_result_are_named_and_counted(tmp_path, capsys):
+    make_folders(tmp_path, 32, 32)
+    for index in range(2, 12):
+        shutil.copy("gt/0.bmp", f"gt/{index}.bmp")
+    printed = score(capsys, "out", "--reference", "gt", "--metrics", "psnr", "--save", "run")
+    assert "2 of 12 pictures" in printed.out
+    assert "The reference 11.bmp has no result." in printed.err
+    assert len(SetScores.read(tmp_path / "run/scores/out.json").missing) == 10
+
+
+def test_only_results_count_as_results(tmp_path, capsys):
+    make_folders(tmp_path, 32, 32)
+    flags = ["--metrics", "psnr"]
+    clean = score(capsys, "out", "--reference", "gt", *flags)
+    assert "2 of 2 pictures" in clean.out
+    shutil.copy("out/0_out.png", "out/0_out.png.compare.png")
+    assert score(capsys, "out", "--reference", "gt", *flags) == clean
+    shutil.copytree("gt", "out/truth")
+    assert score(capsys, "out", "--reference", "out/truth", *flags) == clean
+    shutil.copytree("out", "gt/made", ignore=shutil.ignore_patterns("truth"))
+    assert score(capsys, "gt/made", "--reference", "gt", *flags) == clean
+
+
+def test_flags_that_do_nothing_are_named(tmp_path, capsys):
+    make_folders(tmp_path, 200, 200)
+    printed = score(capsys, "out", "--y-channel", "--crop-border", "2", "--inputs", "gt", "--set", "Two")
+    assert [line.split()[0] for line in printed.err.splitlines()] == ["--y-channel", "--inputs", "--set"]
+
+
+def test_dists_takes_the_vgg_and_the_border(tmp_path, capsys, random_vgg):
+    pairs = make_folders(tmp_path, 24, 24)
+    flags = ["--metrics", "dists", "--vgg-weights", str(random_vgg), "--crop-border", "2", "--json"]
+    expected = np.mean([supgan_dists(x[2:-2, 2:-2], y[2:-2, 2:-2], weights=str(random_vgg)) for x, y in pairs])
+    assert json.loads(score(capsys, "out", "--reference", "gt", *flags).out) == {"dists": pytest.approx(expected)}
+
+
+def test_inputs_are_where_the_paths_run(tmp_path, capsys, random_vgg):
+    make_folders(tmp_path, 8, 8)
+    model = saved(random_network("compact"), tmp_path)
+    flags = ["--metrics", "ppl", "--model", str(model), "--inputs", "gt", "--vgg-weights", str(random_vgg), "--json"]
+    block = {"type": "calculate_ppl", "weights": str(random_vgg)}
+    dataset = ImageFolderDataset({"dataroot_lq": "gt"})
+    tested = score_dataset(engine_of(random_network("compact")), dataset, metrics={"ppl": block})
+    assert json.loads(score(capsys, "out", *flags).out) == pytest.approx(tested.means, rel=0.01)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        ("out --metrics nqie", "unknown metric nqie"),
+        ("out --device cuda:99", "no such device"),
         ("absent", "absent: no such folder"),
         ("out --metrics ssim", "--reference DIR"),
         ("out --metrics ppl", "--model FILE"),

@@ -16,10 +16,11 @@ from hypothesis import strategies as st
 from skimage import data
 
 from supgan_data.degradation.bicubic import reduce_bicubic
+from supgan_data.errors import UserError
 from supgan_model import metrics
 from supgan_model.metrics import METRICS, Unscorable
 
-niqe, psnr, ssim = (METRICS[name] for name in ("niqe", "psnr", "ssim"))
+niqe, psnr, ssim = (METRICS[name].function for name in ("niqe", "psnr", "ssim"))
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # BasicSR's NIQE on flat blocks
 
 
@@ -115,23 +116,31 @@ def test_basicsr_can_call_ours_by_name():
 
 
 def test_basicsr_types_get_our_functions_and_the_right_direction():
-    assert metrics.lookup("calculate_niqe") is metrics.lookup("supgan_niqe") is niqe
+    assert {metrics.find(name)[1].function for name in ("calculate_niqe", "supgan_niqe", "NIQE")} == {niqe}
+    assert metrics.find("calculate_psnr_pt")[1].function is psnr
     assert inspect.signature(psnr).parameters["crop_border"].kind is inspect.Parameter.KEYWORD_ONLY
     lower = {name for name in METRICS if metrics.lower_is_better({"type": f"calculate_{name}"})}
-    assert lower == {"niqe", "lpips", "fid", "ppl"}
-    assert metrics.lower_is_better({"type": "mine", "better": "lower"})
-    with pytest.raises(KeyError):
-        metrics.lookup("calculate_nqie")
+    assert lower == {"niqe", "lpips", "dists", "fid", "ppl"}
+    assert metrics.lower_is_better({"type": "calculate_psnr", "better": "lower"})
+    with pytest.raises(UserError, match="unknown metric calculate_nqie"):
+        metrics.find("calculate_nqie")
 
 
-def test_problems_name_unknown_metrics_and_missing_weights(tmp_path):
-    assert metrics.problems({"type": "calculate_niqe"}) == []
-    assert "unknown metric calculate_nqie" in metrics.problems({"type": "calculate_nqie"})[0]
+@pytest.mark.parametrize(
+    ("name", "network"), [("lpips", "vgg16"), ("dists", "vgg16"), ("ppl", "vgg16"), ("fid", "Inception v3")]
+)
+def test_loading_names_missing_and_wrong_weights(tmp_path, name, network):
     torch.save({"weight": torch.ones(1)}, tmp_path / "other.pth")
-    for name, network in (("lpips", "vgg16"), ("ppl", "vgg16"), ("fid", "Inception v3")):
-        block = {"type": f"calculate_{name}"}
-        assert "no such file" in metrics.problems(block | {"weights": str(tmp_path / "absent.pth")})[0]
-        assert f"not {network} weights" in metrics.problems(block | {"weights": str(tmp_path / "other.pth")})[0]
+    for file, message in (("absent.pth", "no such file"), ("other.pth", f"not {network} weights")):
+        with pytest.raises(UserError, match=message):
+            metrics.read_block({"type": f"calculate_{name}", "weights": str(tmp_path / file)}).load()
+
+
+def test_weights_are_needed_only_where_there_is_a_set_to_score(run, capsys):
+    overrides = ["val:metrics:lpips={type: calculate_lpips, weights: absent.pth}", "train:total_iter=1"]
+    assert run(*overrides) == 1
+    assert "val:metrics:lpips: absent.pth: no such file" in capsys.readouterr().err
+    assert run(*overrides, "datasets:val=~") == 0
 
 
 @pytest.mark.parametrize("scale", [2, 3, 4])
