@@ -16,7 +16,7 @@ from supgan_data.pictures.resize import resize
 from supgan_model.networks.download import find_weights
 from supgan_model.networks.weight_files import read_weights
 
-from .alignment import scaling, translation, warp
+from .alignment import alignment, scaling, translation, warp
 
 THRESHOLD = 0.9
 _OVERLAP = 0.3
@@ -29,7 +29,7 @@ _SMALLEST_REDUCED = 48
 # Each face, and the best of the places that score at least _HINT, get a close look in all four directions, so
 # many at a time.
 _HINT, _LOOKS = 0.01, 12
-_CLOSE_SIDE, _CLOSE_FACE = 96, 56
+_CLOSE_SIDE, _CLOSE_FACE, _ALIGNED_SIDE = 96, 56, 192
 _TURNED_THRESHOLD = 0.98  # stricter, since four looks at every hint give chance many tries
 _QUARTER_TURN = np.array([[0, 1, 0], [-1, 0, 0], [0, 0, 1]])  # as np.rot90 turns
 
@@ -90,7 +90,16 @@ class FaceDetector:
             if not new and start + _LOOKS // 2 >= len(faces):
                 break  # the weaker hints promise still less
         turned = _best(turned)
+        for face in turned:
+            self._refine_landmarks(image, face)
         return torch.cat((_outside(faces, turned), turned))
+
+    def _refine_landmarks(self, image: np.ndarray, face: Tensor) -> None:
+        """In place, from the aligned crop. A close look is too coarse for them."""
+        to_crop = alignment(face[4:14].view(5, 2).numpy(), _ALIGNED_SIDE)
+        (rows,) = self._candidates(warp(image, to_crop, _ALIGNED_SIDE, _ALIGNED_SIDE)[None])
+        if (best := _surest_around(rows, _ALIGNED_SIDE / 2)) is not None and best[14] >= self.threshold:
+            face[4:14] = torch.from_numpy(_mapped_back(best[4:14], to_crop).ravel())
 
     def _look_closely(self, image: np.ndarray, boxes: Tensor) -> Iterator[Tensor]:
         """(1, 15) for each of the boxes in which a face is surest after a quarter, half or three-quarter turn."""
@@ -101,12 +110,10 @@ class FaceDetector:
         for index, to_view in enumerate(to_views):
             best, best_turns, score = None, 0, max(self.threshold, _TURNED_THRESHOLD)
             for turns, rows in enumerate(seen[4 * index : 4 * index + 4]):
-                rows = rows[((rows[:, :2] < middle) & (rows[:, 2:4] > middle)).all(1)]
-                if len(rows) and rows[:, 14].max() > score:
-                    best, best_turns, score = rows[rows[:, 14].argmax()], turns, float(rows[:, 14].max())
+                if (face := _surest_around(rows, middle)) is not None and face[14] > score:
+                    best, best_turns, score = face, turns, float(face[14])
             if best is not None and best_turns:
-                back = np.linalg.inv(np.linalg.matrix_power(_QUARTER_TURN, best_turns) @ to_view)
-                points = (best[:14].view(7, 2).numpy() - middle) @ back[:2, :2].T + back[:2, 2]
+                points = _mapped_back(best[:14] - middle, np.linalg.matrix_power(_QUARTER_TURN, best_turns) @ to_view)
                 points[:2].sort(axis=0)  # the box's corners have changed places
                 yield torch.tensor([[*points.ravel(), score]], dtype=torch.float32)
 
@@ -128,6 +135,17 @@ def _to_view(left: float, top: float, right: float, bottom: float) -> np.ndarray
     """Brings a box's middle to the origin, and the box to the size of a close look."""
     zoom = _CLOSE_FACE / max(right - left, bottom - top, 1)
     return scaling(zoom, zoom) @ translation(-(left + right) / 2, -(top + bottom) / 2)
+
+
+def _mapped_back(coordinates: Tensor, transform: np.ndarray) -> np.ndarray:
+    """(N, 2): the points that `transform` brings to x, y, x, y and so on."""
+    back = np.linalg.inv(transform)
+    return coordinates.view(-1, 2).numpy() @ back[:2, :2].T + back[:2, 2]
+
+
+def _surest_around(candidates: Tensor, middle: float) -> Tensor | None:
+    around = candidates[((candidates[:, :2] < middle) & (candidates[:, 2:4] > middle)).all(1)]
+    return around[around[:, 14].argmax()] if len(around) else None
 
 
 def _best(candidates: Tensor) -> Tensor:
