@@ -1,8 +1,13 @@
 """`supgan prepare SRC DST`"""
 
 import argparse
+from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
+
+_SIZE, _SCALES = 480, (1, 0.75, 0.5, 1 / 3)
+_TILE_FLAGS = ("size", "stride", "scales", "keep_all", "lmdb", "lq")
+_PAIR_FLAGS = ("degradation", "four_patch", "seed")
 
 
 def _positive(text: str) -> int:
@@ -18,39 +23,81 @@ def _factor(text: str) -> float:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="SRC", help="a folder of photos, read at every depth, or an LMDB")
+    parser.add_argument("source", metavar="SRC", help="a folder of photos, read at every depth; one file; or an LMDB")
     parser.add_argument("target", metavar="DST", type=Path, help="a new folder")
-    crops = parser.add_argument_group("sub-images for training (the default)")
-    crops.add_argument("--size", type=_positive, default=480, help="their side (default: 480)")
-    crops.add_argument("--stride", type=_positive, help="the distance between them (default: half the side)")
-    crops.add_argument(
-        "--scales", type=_factor, nargs="+", default=[1, 0.75, 0.5, 1 / 3], help="default: 1 0.75 0.5 1/3"
-    )
-    crops.add_argument("--lmdb", action="store_true", help="write an LMDB, as a DST that ends in .lmdb does")
-    pairs = parser.add_argument_group("pairs for validation")
-    pairs.add_argument("--pairs", action="store_true", help="write DST/gt and a degraded DST/lq")
-    pairs.add_argument("--scale", type=int, choices=range(1, 9), metavar="N", default=4, help="default: 4")
-    pairs.add_argument("--degradation", choices=("realesrgan", "bsrgan", "bicubic"), default="realesrgan")
-    pairs.add_argument("--four-patch", action="store_true", help="resize in four patches")
-    pairs.add_argument("--seed", type=int, default=0, help="default: 0")
+    add = parser.add_argument_group("sub-images for training (the default)").add_argument
+    add("--size", type=_positive, help=f"their side (default: {_SIZE})")
+    add("--stride", type=_positive, help="the distance between them (default: half the side)")
+    add("--scales", type=_factor, nargs="+", help="default: 1 0.75 0.5 1/3")
+    add("--keep-all", action="store_true", help="keep flat, blurred, badly compressed and duplicate ones too")
+    add("--lmdb", action="store_true", help="write an LMDB, as a DST that ends in .lmdb does")
+    add("--lq", metavar="FOLDER", help="ready-made inputs for the photos, to cut alike into DST/gt and DST/lq")
+    add = parser.add_argument_group("whole pairs, as for validation").add_argument
+    add("--pairs", action="store_true", help="write DST/gt and a degraded DST/lq")
+    add("--scale", type=int, choices=range(1, 9), metavar="N", help="default: 4")
+    add("--degradation", metavar="NAME", help="as in an option file, such as everyday (default: realesrgan)")
+    add("--four-patch", action="store_true", help="resize in four patches")
+    add("--seed", type=int, help="default: 0")
 
 
 def run(args: argparse.Namespace) -> None:
-    from supgan.datasets import prepare
+    if args.pairs:
+        _refuse(args, _TILE_FLAGS, "--pairs writes whole pictures. Cut them up afterwards, with --lq.")
+        _make_pairs(args)
+    else:
+        _refuse(args, ["scale"], "it is the factor of --pairs. Sub-images take --scales, and --lq finds its own.")
+        _refuse(args, _PAIR_FLAGS, "it needs --pairs.")
+        _make_tiles(args)
+
+
+def _refuse(args: argparse.Namespace, flags: Sequence[str], reason: str) -> None:
+    from supgan_data.errors import UserError
+
+    for flag in flags:
+        value = getattr(args, flag)
+        if value is not None and value is not False:
+            raise UserError(f"--{flag.replace('_', '-')} would have no effect: {reason}")
+
+
+def _make_pairs(args: argparse.Namespace) -> None:
+    from supgan.datasets.pairs import make_pairs
+    from supgan.datasets.photos import Source
+    from supgan_data.degradation import CHAINS
     from supgan_data.degradation.options import DegradationOptions
     from supgan_data.errors import UserError
 
-    lmdb = args.target.suffix == ".lmdb"
-    if args.pairs and (lmdb or args.lmdb):
+    chain = args.degradation or "realesrgan"
+    if chain not in CHAINS:
+        raise UserError(f"--degradation {chain}: choose {', '.join(CHAINS)}.")
+    if chain == "bicubic" and not args.four_patch:
+        _refuse(args, ["seed"], "a bicubic reduction draws nothing.")
+    if args.target.suffix == ".lmdb":
         raise UserError("--pairs writes plain folders, not an LMDB.")
-    if args.lmdb and not lmdb:
-        raise UserError(f"{args.target}: BasicSR needs an LMDB's name to end in .lmdb.")
-    if args.pairs:
-        options = DegradationOptions(
-            scale=args.scale, degradation=args.degradation, four_patch=args.four_patch, gt_usm=False
-        )
-        count = prepare.make_pairs(args.source, args.target, options, args.seed)
+    options = DegradationOptions(scale=args.scale or 4, degradation=chain, four_patch=args.four_patch, gt_usm=False)
+    count = make_pairs(Source(args.source), args.target, options, args.seed or 0)
+    print(f"Wrote {count:,} {'pair' if count == 1 else 'pairs'} to {args.target}.")
+
+
+def _make_tiles(args: argparse.Namespace) -> None:
+    from supgan.datasets.photos import Source
+    from supgan.datasets.tiles import Tiling, make_tiles, scale_of_pairs
+    from supgan_data.errors import UserError
+    from supgan_data.pictures.formats import LEFT_OUT_SHEET
+
+    size, named_as_lmdb = args.size or _SIZE, args.target.suffix == ".lmdb"
+    if args.lq is None:
+        if args.lmdb and not named_as_lmdb:
+            raise UserError(f"{args.target}: BasicSR needs an LMDB's name to end in .lmdb.")
+        source, scales, scale = Source(args.source), args.scales or _SCALES, None
     else:
-        stride = args.stride or max(1, args.size // 2)
-        count = prepare.make_sub_images(args.source, args.target, args.size, stride, args.scales, lmdb)
-    print(f"Wrote {count:,} {'pair' if args.pairs else 'sub-image'}{'s' * (count != 1)} to {args.target}.")
+        _refuse(args, ["scales"], "pairs are cut at their own size, since resizing would change their degradation.")
+        source, scales = Source(args.source, args.lq), (1,)
+        scale = scale_of_pairs(source)
+        if size % scale:
+            raise UserError(f"the pairs are ×{scale}, so --size must be a multiple of {scale}, not {size}.")
+    tiling = Tiling(size, args.stride or max(1, size // 2), scales, scale, args.keep_all)
+    count, left_out = make_tiles(source, args.target, tiling, args.lmdb or named_as_lmdb)
+    with_inputs = f" with ×{scale} inputs" if scale else ""
+    print(f"Wrote {count:,} {'sub-image' if count == 1 else 'sub-images'}{with_inputs} to {args.target}.")
+    if left_out.counts:
+        print(f"Left out {left_out}: see {args.target / LEFT_OUT_SHEET}. --keep-all keeps them.")

@@ -6,7 +6,7 @@ import stat
 from pathlib import Path
 
 from supgan_data.errors import UserError
-from supgan_data.pictures.formats import COMPARISON_SUFFIX, IMAGE_SUFFIXES
+from supgan_data.pictures.formats import COMPARISON_SUFFIX, IMAGE_SUFFIXES, LEFT_OUT_SHEET
 
 _CLUTTER = frozenset(
     {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found", "Thumbs.db", "desktop.ini"}
@@ -55,8 +55,8 @@ def find_images(root: str | Path) -> list[str]:
 
 
 def is_picture_name(name: str) -> bool:
-    """False for a hidden file, and for a before/after sheet, which is neither an input nor a result."""
-    if os.path.basename(name).startswith(".") or name.endswith(COMPARISON_SUFFIX):
+    """False for a hidden file, and for our own sheets, which are neither inputs nor results."""
+    if os.path.basename(name).startswith(".") or name.endswith((COMPARISON_SUFFIX, LEFT_OUT_SHEET)):
         return False
     return os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES
 

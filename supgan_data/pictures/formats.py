@@ -61,3 +61,5 @@ def check_fits(format: str, width: int, height: int, frames: int) -> None:
 IMAGE_SUFFIXES = frozenset(suffix for format in FORMATS.values() for suffix in format.suffixes)
 COMPARISON_SUFFIX = ".compare.png"
 """Of the sheets that `supgan upscale --compare` leaves beside its results."""
+LEFT_OUT_SHEET = "supgan_left_out.png"
+"""The sheet that `supgan prepare` leaves beside its sub-images."""

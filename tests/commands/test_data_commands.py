@@ -15,7 +15,7 @@ from supgan_data.storage.files import check_replaceable
 @pytest.mark.parametrize("name", ["crops", "crops.lmdb"])
 def test_prepared_sub_images_train_and_basicsr_reads_them(run, folder, name, capsys):
     (folder / "empty.jpg").touch()
-    assert main(["prepare", str(folder), name, "--size", "32", "--scales", "1", "1/2", "1/4"]) == 0
+    assert main(["prepare", str(folder), name, "--size", "32", "--scales", "1", "1/2", "1/4", "--keep-all"]) == 0
     output = capsys.readouterr()
     assert "40 sub-images" in output.out and "empty.jpg" in output.err  # of each photo, 3 × 3 and then 1
     options = dataset(name).options.model_dump() if name == "crops" else dataset(folder).options.model_dump()

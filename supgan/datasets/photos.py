@@ -1,0 +1,85 @@
+"""What `supgan prepare` reads, and working through it on every core."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from tqdm import tqdm
+
+from supgan_data.errors import UserError
+from supgan_data.listing.folders import find_files, is_picture_name
+from supgan_data.listing.pairing import unique_names
+from supgan_data.listing.sources import Entry, is_lmdb, list_pairs, list_root
+from supgan_data.storage.threads import read_ahead, usable_cores
+
+T = TypeVar("T")
+
+
+class Unusable(UserError):
+    """A photo to name and skip, unlike a failure to write."""
+
+
+@dataclass(frozen=True)
+class Photo:
+    name: str
+    """A relative path without a suffix, which no other photo of the source has."""
+    origin: str
+    """For messages."""
+    readers: Sequence[Callable[[], np.ndarray]]
+    """Of the photo, and of its ready-made input if it has one."""
+
+    def read(self, least: int) -> list[np.ndarray]:
+        try:
+            pictures = [read() for read in self.readers]
+        except UserError as error:
+            raise Unusable(error) from error
+        height, width = pictures[0].shape[:2]
+        if min(height, width) < least:
+            raise Unusable(f"{self.origin}: {width}×{height} is smaller than {least} pixels.")
+        return pictures
+
+
+class Source:
+    """The photos of a file, a folder or an LMDB; with `inputs`, each with its namesake there."""
+
+    def __init__(self, path: str, inputs: str | None = None) -> None:
+        self.path = path
+        self._rows: Sequence[tuple[Entry, ...]]
+        if inputs is not None:
+            self._rows = list_pairs([path], [inputs])
+        elif is_lmdb(path):
+            self._rows = [(entry,) for entry in list_root(path)]
+        else:
+            root, name = os.path.split(path) if os.path.isfile(path) else (path, None)
+            files = find_files(root) if name is None else [name]
+            self._rows = [(Entry(root, file),) for file in files if is_picture_name(file)]
+            _name_passed_over([file for file in files if not is_picture_name(file)])
+
+    def photos(self) -> Iterator[Photo]:
+        names = unique_names([row[0].file_name for row in self._rows])
+        for name, row in zip(names, tqdm(self._rows, unit="file", disable=None, delay=0.5), strict=True):
+            yield Photo(name, str(row[0]), [entry.read for entry in row])
+
+    def each(self, job: Callable[[int, Photo], T]) -> Iterator[T]:
+        """`job(number, photo)` for each photo, in order. Those that it finds `Unusable` are named."""
+        used = 0
+        for _, result in read_ahead(lambda item: job(*item), enumerate(self.photos()), usable_cores()):
+            try:
+                outcome = result.result()
+            except Unusable as error:
+                tqdm.write(f"Skipped {error}", sys.stderr)
+            else:
+                used += 1
+                yield outcome
+        if not used:
+            raise UserError(f"{self.path}: no usable picture among {len(self._rows)} found.")
+
+
+def _name_passed_over(files: Sequence[str]) -> None:
+    if kinds := Counter(os.path.splitext(file)[1].lower() or "without a suffix" for file in files):
+        counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(8))
+        print(f"Passed over files that are no photos: {counts}.", file=sys.stderr)
