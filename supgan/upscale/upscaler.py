@@ -19,6 +19,8 @@ from supgan_data.pictures.encoding import write_picture
 from supgan_data.pictures.formats import FORMATS, check_fits, format_of
 from supgan_data.pictures.metadata import pil_metadata
 from supgan_data.pictures.picture import MAX_PIXELS, Picture, split_alpha, to_depth, to_pil
+from supgan_data.pictures.video.formats import is_video, require_pyav
+from supgan_data.pictures.video.options import Deinterlace, VideoOptions
 from supgan_model.inference.devices import best_device
 from supgan_model.inference.engine import Engine, Precision
 from supgan_model.networks.generator import load_generator
@@ -134,10 +136,34 @@ class Upscaler:
             return self._array(image)
         raise TypeError(f"expected an array, a tensor, a Pillow image or a path, not {type(image).__name__}")
 
-    def upscale_file(self, source: str | Path, target: str | Path, *, quality: int | None = None) -> None:
-        """Enlarge every frame of `source` and write it, with its metadata, in the format that `target` names."""
+    def upscale_file(
+        self,
+        source: str | Path,
+        target: str | Path,
+        *,
+        quality: int | None = None,
+        codec: str | None = None,
+        start: float | None = None,
+        length: float | None = None,
+        deinterlace: Deinterlace = "auto",
+    ) -> None:
+        """Enlarge every frame of `source` and write it, with its metadata, in the format that `target` names.
+
+        `codec`, `start` and `length`, in seconds, and `deinterlace` are for videos.
+        """
+        if quality is not None and not 1 <= quality <= 100:
+            raise UserError(f"the quality must be from 1 to 100, not {quality}.")
         if os.path.exists(source) and os.path.exists(target) and os.path.samefile(source, target):
             raise UserError(f"{target}: is the input, which is never overwritten. Choose another name.")
+        video = VideoOptions(codec, start, length, deinterlace)
+        if is_video(source):
+            require_pyav(source)
+            from .video import upscale_video  # pictures alone need no FFmpeg
+
+            upscale_video(self, Path(source), Path(target), quality, video)
+            return
+        if video != VideoOptions():
+            raise UserError(f"{source}: is no video, so it takes no codec, start, length or deinterlace.")
         format = format_of(target)
         write_picture(target, self.enlarge_picture(self.read(source, format)), format, quality)
 
