@@ -7,7 +7,7 @@ from pathlib import Path
 
 _SIZE, _SCALES = 480, (1, 0.75, 0.5, 1 / 3)
 _TILE_FLAGS = ("size", "stride", "scales", "keep_all", "lmdb", "lq")
-_PAIR_FLAGS = ("degradation", "four_patch", "seed")
+_PAIR_FLAGS = ("degradation", "four_patch", "video_codecs", "seed")
 
 
 def _positive(text: str) -> int:
@@ -23,7 +23,7 @@ def _factor(text: str) -> float:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="SRC", help="a folder of photos, read at every depth; one file; or an LMDB")
+    parser.add_argument("source", metavar="SRC", help="a photo or video, a folder of them at any depth, or an LMDB")
     parser.add_argument("target", metavar="DST", type=Path, help="a new folder")
     add = parser.add_argument_group("sub-images for training (the default)").add_argument
     add("--size", type=_positive, help=f"their side (default: {_SIZE})")
@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--scale", type=int, choices=range(1, 9), metavar="N", help="default: 4")
     add("--degradation", metavar="NAME", help="as in an option file, such as everyday (default: realesrgan)")
     add("--four-patch", action="store_true", help="resize in four patches")
+    add("--video-codecs", action="store_true", help="then compress each input with a real video codec")
     add("--seed", type=int, help="default: 0")
 
 
@@ -69,12 +70,14 @@ def _make_pairs(args: argparse.Namespace) -> None:
     chain = args.degradation or "realesrgan"
     if chain not in CHAINS:
         raise UserError(f"--degradation {chain}: choose {', '.join(CHAINS)}.")
-    if chain == "bicubic" and not args.four_patch:
+    if chain == "bicubic" and not (args.four_patch or args.video_codecs):
         _refuse(args, ["seed"], "a bicubic reduction draws nothing.")
     if args.target.suffix == ".lmdb":
         raise UserError("--pairs writes plain folders, not an LMDB.")
-    options = DegradationOptions(scale=args.scale or 4, degradation=chain, four_patch=args.four_patch, gt_usm=False)
-    count = make_pairs(Source(args.source), args.target, options, args.seed or 0)
+    options = DegradationOptions.model_validate(
+        {"scale": args.scale or 4, "degradation": chain, "four_patch": args.four_patch, "gt_usm": False}
+    )
+    count = make_pairs(Source(args.source), args.target, options, args.seed or 0, args.video_codecs)
     print(f"Wrote {count:,} {'pair' if count == 1 else 'pairs'} to {args.target}.")
 
 

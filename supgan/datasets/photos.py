@@ -11,9 +11,10 @@ import numpy as np
 from tqdm import tqdm
 
 from supgan_data.errors import UserError
-from supgan_data.listing.folders import find_files, is_picture_name
+from supgan_data.listing.folders import by_kind, find_files, is_picture_name, kind_of
 from supgan_data.listing.pairing import unique_names
 from supgan_data.listing.sources import Entry, is_lmdb, list_pairs, list_root
+from supgan_data.pictures.video.formats import is_video, require_pyav
 from supgan_data.storage.threads import read_ahead, usable_cores
 
 T = TypeVar("T")
@@ -44,7 +45,10 @@ class Photo:
 
 
 class Source:
-    """The photos of a file, a folder or an LMDB; with `inputs`, each with its namesake there."""
+    """The photos of a file, a folder or an LMDB, and then the distinct frames of its videos.
+
+    With `inputs`, only the photos, each with its namesake there.
+    """
 
     def __init__(self, path: str, inputs: str | None = None) -> None:
         self.path = path
@@ -56,13 +60,21 @@ class Source:
         else:
             root, name = os.path.split(path) if os.path.isfile(path) else (path, None)
             files = find_files(root) if name is None else [name]
-            self._rows = [(Entry(root, file),) for file in files if is_picture_name(file)]
-            _name_passed_over([file for file in files if not is_picture_name(file)])
+            used = [*filter(is_picture_name, files), *filter(is_video, files)]
+            self._rows = [(Entry(root, file),) for file in used]
+            if others := sorted({*files} - {*used}):
+                print(f"Passed over: {by_kind(Counter(map(kind_of, others)))}.", file=sys.stderr)
 
     def photos(self) -> Iterator[Photo]:
-        names = unique_names([row[0].file_name for row in self._rows])
-        for name, row in zip(names, tqdm(self._rows, unit="file", disable=None, delay=0.5), strict=True):
-            yield Photo(name, str(row[0]), [entry.read for entry in row])
+        pictures = [row for row in self._rows if not is_video(row[0].file_name)]
+        videos = [row[0] for row in self._rows if is_video(row[0].file_name)]
+        with tqdm(total=len(self._rows), unit="file", disable=None, delay=0.5) as bar:
+            for name, row in zip(unique_names([row[0].file_name for row in pictures]), pictures, strict=True):
+                yield Photo(name, str(row[0]), [entry.read for entry in row])
+                bar.update()
+            for video in videos:
+                yield from _frames(video)
+                bar.update()
 
     def each(self, job: Callable[[int, Photo], T]) -> Iterator[T]:
         """`job(number, photo)` for each photo, in order. Those that it finds `Unusable` are named."""
@@ -79,7 +91,13 @@ class Source:
             raise UserError(f"{self.path}: no usable picture among {len(self._rows)} found.")
 
 
-def _name_passed_over(files: Sequence[str]) -> None:
-    if kinds := Counter(os.path.splitext(file)[1].lower() or "without a suffix" for file in files):
-        counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(8))
-        print(f"Passed over files that are no photos: {counts}.", file=sys.stderr)
+def _frames(video: Entry) -> Iterator[Photo]:
+    """Named by the video, with its ending, and their time in milliseconds."""
+    try:
+        require_pyav(str(video))
+        from supgan_data.pictures.video.training import distinct_frames  # photos alone need no FFmpeg
+
+        for time, pixels in distinct_frames(str(video)):
+            yield Photo(f"{video.name}_{round(time * 1000):08}", f"{video} at {float(time):.1f} s", [pixels.view])
+    except UserError as error:
+        tqdm.write(f"Skipped {error}", sys.stderr)

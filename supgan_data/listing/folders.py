@@ -3,11 +3,13 @@
 import errno
 import os
 import stat
+from collections import Counter
 from pathlib import Path
 
 from supgan_data.errors import UserError
 from supgan_data.pictures.formats import COMPARISON_SUFFIX, IMAGE_SUFFIXES, LEFT_OUT_SHEET
 
+_OWN_SHEETS = (COMPARISON_SUFFIX, LEFT_OUT_SHEET)
 _CLUTTER = frozenset(
     {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found", "Thumbs.db", "desktop.ini"}
 )
@@ -56,7 +58,7 @@ def find_images(root: str | Path) -> list[str]:
 
 def is_picture_name(name: str) -> bool:
     """False for a hidden file, and for our own sheets, which are neither inputs nor results."""
-    if os.path.basename(name).startswith(".") or name.endswith((COMPARISON_SUFFIX, LEFT_OUT_SHEET)):
+    if os.path.basename(name).startswith(".") or name.endswith(_OWN_SHEETS):
         return False
     return os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES
 
@@ -66,3 +68,14 @@ def require_pictures(root: str | Path) -> list[str]:
     if not files:
         raise UserError(f"{root}: holds no pictures.")
     return files
+
+
+def kind_of(name: str) -> str:
+    """What a file that is passed over is counted as."""
+    own = next((ending for ending in _OWN_SHEETS if name.endswith(ending)), None)
+    return own or os.path.splitext(name)[1].lower() or "without an ending"
+
+
+def by_kind(kinds: Counter[str]) -> str:
+    """Such as "12 .cr2, 1 .pdf"."""
+    return ", ".join(f"{number} {kind}" for kind, number in kinds.most_common())

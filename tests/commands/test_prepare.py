@@ -104,7 +104,7 @@ def test_ready_made_pairs_are_cut_alike(lmdb, capsys):
 @pytest.mark.parametrize(
     "flags",
     [
-        *("--scale 2", "--degradation bsrgan", "--four-patch", "--seed 0", "--lq lr --scales 1"),
+        *("--scale 2", "--degradation bsrgan", "--four-patch", "--seed 0", "--video-codecs", "--lq lr --scales 1"),
         *("--pairs --size 64", "--pairs --stride 8", "--pairs --scales 1", "--pairs --keep-all", "--pairs --lmdb"),
         *("--pairs --lq lr", "--pairs --degradation bicubic --seed 1"),
     ],
@@ -122,3 +122,21 @@ def test_every_degradation_makes_pairs_and_a_wrong_name_lists_them(capsys):
     for name in names:
         assert main(["prepare", "in", name, "--pairs", "--degradation", name, "--scale", "2"]) == 0
     assert len({read_rgb(f"{name}/lq/a.png").tobytes() for name in names}) == len(names)
+
+
+def test_videos_give_their_distinct_frames_and_codecs_damage_the_inputs(capsys):
+    from support.clips import clip, frame_of
+
+    first, second = photo("stream")[:128, :128], photo("stream")[128:, 128:]
+    write_rgb("in/clip.png", photo("dogs"))
+    Path("in/cut.mp4").write_bytes(b"no video")
+    frames = [frame_of(pixels / 255) for pixels in (first, second, first)]
+    clip(Path("in/clip.mkv"), frames, [0, 1000, 2000], codec="ffv1", pix_fmt="yuv444p")
+    assert main(["prepare", "in/clip.mkv", "tiles", "--size", "128"]) == 0 and len(find_images("tiles")) == 2
+    for target, flags in {"plain": [], "coded": ["--video-codecs"]}.items():
+        assert main(["prepare", "in", target, "--pairs", "--degradation", "bicubic", *flags]) == 0
+    assert "Skipped in/cut.mp4" in capsys.readouterr().err.replace("\\", "/")
+    assert find_images("coded/gt") == ["clip.mkv_00000000.png", "clip.mkv_00001000.png", "clip.png"]
+    assert np.abs(read_rgb("coded/gt/clip.mkv_00001000.png") - second.astype(int)).max() <= 2
+    plain, coded = (read_rgb(f"{target}/lq/clip.png").astype(int) for target in ("plain", "coded"))
+    assert 1 < np.abs(coded - plain).mean() < 15
