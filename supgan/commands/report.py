@@ -7,7 +7,12 @@ from pathlib import Path
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("runs", nargs="+", metavar="RUN", help="results/<name>, experiments/<name>, or just the name for both")
+    add(
+        "runs",
+        nargs="+",
+        metavar="RUN",
+        help="results/<name>, experiments/<name>, or just the name for both. Without its _seed<N>, all its seeds",
+    )
     add("-o", "--output", type=Path, default=Path("report"), metavar="DIR", help="where to write (default: report)")
     add(
         "--baseline",

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -13,11 +13,24 @@ import torch
 from supgan_data.degradation.bicubic import reduce_bicubic
 from supgan_data.errors import UserError
 from supgan_data.pictures.rgb import read_rgb
+from supgan_model.scoring.from_network import evenly_spaced
+from supgan_model.scoring.records import ImageScores
 
-from .runs import Run, set_names
+from .runs import Arm, set_names
 
 WIDTH, HEIGHT = 384, 256
 _OVERVIEW_SIDE = 320
+
+
+@dataclass
+class Output:
+    label: str
+    image: ImageScores
+    scale: int
+
+    @property
+    def caption(self) -> str:
+        return ", ".join(f"{key.upper()}\N{NO-BREAK SPACE}{value:.4g}" for key, value in self.image.scores.items())
 
 
 @dataclass
@@ -40,27 +53,38 @@ class Comparison:
     """The panel that the slider starts with, against the first."""
 
 
-def comparisons(runs: Sequence[Run], count: int, show: Sequence[str]) -> list[Comparison]:
-    """For the pictures in `show`, or else `count` of each set, evenly spaced by name so that no score picks them."""
-    wanted: list[tuple[str, str]] = []
+def comparisons(arms: Sequence[Arm], count: int, show: Sequence[str]) -> list[Comparison]:
+    """For the pictures in `show`, or else `count` of each set. Of an arm's seeds, the first that saved any is shown."""
+    wanted: list[tuple[str, str, list[Output]]] = []
     unknown = set(show)
-    for set_name in set_names(runs):
-        scored = (run.sets[set_name].images for run in runs if set_name in run.sets)
-        saved = [{one.name for one in images if "output" in one.files and not one.error} for images in scored]
+    for set_name in set_names(arms):
+        saved = [outputs for arm in arms if (outputs := _saved(arm, set_name))]
+        if not saved:
+            continue
         if show:
-            every = set.union(*saved)
+            every = set().union(*saved)
             matches = {given: given if given in every else os.path.splitext(given)[0] for given in show}
             names = [name for name in matches.values() if name in every]
             unknown -= {given for given, name in matches.items() if name in every}
         else:
-            names = sorted(set.intersection(*filter(None, saved)) if any(saved) else ())
-            taken = min(count, len(names))
-            names = [names[(2 * index + 1) * len(names) // (2 * taken)] for index in range(taken)]
-        wanted += [(set_name, name) for name in names]
+            shared = sorted(set(saved[0]).intersection(*saved))
+            names = [shared[index] for index in evenly_spaced(len(shared), count)]
+        wanted += [(set_name, name, [outputs[name] for outputs in saved if name in outputs]) for name in names]
     if unknown:
         raise UserError(f"--show {min(unknown)}: no run saved a picture of that name. See `image` in scores/*.csv.")
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-        return list(filter(None, pool.map(lambda key: _compare(runs, *key), wanted)))
+        return list(filter(None, pool.map(lambda job: _compare(*job), wanted)))
+
+
+def _saved(arm: Arm, set_name: str) -> dict[str, Output]:
+    """By picture."""
+    for run in arm.runs:
+        if scores := run.sets.get(set_name):
+            label = arm.name if run.seed is None else f"{arm.name}, seed {run.seed}"
+            images = [image for image in scores.images if "output" in image.files and not image.error]
+            if images:
+                return {image.name: Output(label, image, scores.scale) for image in images}
+    return {}
 
 
 def _read(path: str) -> np.ndarray | None:
@@ -71,45 +95,31 @@ def _read(path: str) -> np.ndarray | None:
         return None
 
 
-def _outputs(runs: Sequence[Run], set_name: str, name: str) -> Iterator[tuple[Run, str, dict[str, str]]]:
-    for run in runs:
-        for image in run.sets[set_name].images if set_name in run.sets else ():
-            if image.name == name and "output" in image.files:
-                yield (
-                    run,
-                    ", ".join(f"{key.upper()}\N{NO-BREAK SPACE}{value:.4g}" for key, value in image.scores.items()),
-                    image.files,
-                )
-
-
-def _compare(runs: Sequence[Run], set_name: str, name: str) -> Comparison | None:
-    outputs = list(_outputs(runs, set_name, name))
-    readable = (
-        (run, caption, picture) for run, caption, files in outputs if (picture := _read(files["output"])) is not None
-    )
-    first = next(readable, None)
-    if first is None:
+def _compare(set_name: str, name: str, outputs: Sequence[Output]) -> Comparison | None:
+    readable = ((one, picture) for one in outputs if (picture := _read(one.image.files["output"])) is not None)
+    first, picture = next(readable, (None, None))
+    if first is None or picture is None:
         return None
-    height, width = first[2].shape[:2]
-    files = {role: path for *_, files in reversed(outputs) for role, path in files.items()}
-    source, truth = _input_and_truth(files, height, width, first[0].sets[set_name].scale)
-    guide = first[2] if truth is None else truth
+    files = {role: path for one in reversed(outputs) for role, path in one.image.files.items()}
+    source, truth = _input_and_truth(files, picture.shape[0], picture.shape[1], first.scale)
+    guide = picture if truth is None else truth
     rows, columns = busiest_region(guide if source is None else source)
+    panels = []
 
-    def panel(label: str, caption: str, picture: np.ndarray) -> Panel:
-        return Panel(label, caption, _encode(".png", picture[rows, columns]))
+    def add_panel(label: str, caption: str, picture: np.ndarray) -> None:
+        panels.append(Panel(label, caption, _encode(".png", picture[rows, columns])))
 
-    panels = [] if source is None else [panel("Input", "", source)]
-    panels.append(panel(first[0].name, *first[1:]))
-    for run, caption, picture in readable:
+    if source is not None:
+        add_panel("Input", "", source)
+    add_panel(first.label, first.caption, picture)
+    for one, picture in readable:
         if picture.shape == guide.shape:
-            panels.append(panel(run.name, caption, picture))
+            add_panel(one.label, one.caption, picture)
         else:
-            print(
-                f"Not on the page: {name} of {run.name}, which differs in size from {first[0].name}'s.", file=sys.stderr
-            )
+            print(f"Not on the page: {name} of {one.label}, whose size is not {first.label}'s.", file=sys.stderr)
     last_run = len(panels) - 1
-    panels += [] if truth is None else [panel("Ground truth", "", truth)]
+    if truth is not None:
+        add_panel("Ground truth", "", truth)
     size = (columns.stop - columns.start, rows.stop - rows.start)
     return Comparison(set_name, name, size, _overview(guide, rows, columns), panels, last_run)
 
@@ -128,12 +138,13 @@ def _input_and_truth(
     truth = fitting("reference", height, width, scale)
     if height % scale or width % scale:
         return None, truth
+    source: np.ndarray | None
     if truth is not None and files.get("input") == files["reference"]:  # the input was made from it
         reduced = reduce_bicubic(torch.from_numpy(truth).permute(2, 0, 1).float(), scale)
         source = reduced.clamp(0, 255).round().byte().permute(1, 2, 0).numpy()
-    elif (source := fitting("input", height // scale, width // scale, 1)) is None:  # type: ignore[assignment]
-        return None, truth
-    return source.repeat(scale, 0).repeat(scale, 1), truth
+    else:
+        source = fitting("input", height // scale, width // scale, 1)
+    return None if source is None else source.repeat(scale, 0).repeat(scale, 1), truth
 
 
 def busiest_region(picture: np.ndarray) -> tuple[slice, slice]:

@@ -1,161 +1,208 @@
-"""The numbers of a report: a row for each test set and a column for each run, as in the SupGAN paper."""
+"""The numbers of a report: a row for each test set and a column for each arm, as in the SupGAN paper."""
 
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 
 import numpy as np
 
-from supgan_model.scoring.records import MetricInfo, SetScores
+from supgan_model.scoring.records import SetScores
 
-from .runs import Group, Run, set_names
+from .intervals import interval
+from .runs import Arm, Group, Run, set_names
 
-RESAMPLES = 10_000
 TIME = "seconds"
+Row = dict[str, dict[Run, SetScores]]
+"""One set's scores, by arm and then by run."""
 
 
 @dataclass
 class Cell:
-    value: float
+    runs: list[Run]
+    scores: np.ndarray
+    """(runs, pictures), or (runs, 1) for a score of the whole set."""
     count: int | None
     """The pictures behind it, where it comes from per-picture values."""
     best: bool = False
     baseline: str = ""
     difference: float | None = None
     interval: tuple[float, float] | None = None
+    covers_seeds: bool = False
+    """Whether both this arm and its baseline have several seeds."""
+
+    @property
+    def value(self) -> float:
+        return float(self.scores.mean())
+
+    @property
+    def by_run(self) -> np.ndarray:
+        return self.scores.mean(1)
+
+    @property
+    def spread(self) -> float | None:
+        """The standard deviation between seeds."""
+        return float(self.by_run.std(ddof=1)) if len(self.runs) > 1 and math.isfinite(self.value) else None
+
+    @property
+    def significant(self) -> bool:
+        return self.covers_seeds and self.interval is not None and not self.interval[0] <= 0 <= self.interval[1]
 
 
 @dataclass
 class Table:
     metric: str
     title: str
-    runs: list[str]
+    kind: str = ""
+    """The metric's `type`, whatever name the runs gave it."""
+    arms: list[str] = field(default_factory=list)
     rows: dict[str, dict[str, Cell]] = field(default_factory=dict)
-    """By set, then by run."""
+    """By set, then by arm."""
     notes: list[str] = field(default_factory=list)
 
-
-def bootstrap_interval(differences: Sequence[float] | np.ndarray) -> tuple[float, float] | None:
-    """The 95% percentile interval of the mean of per-picture differences. Seeded, so a report can be made again."""
-    values = np.asarray(differences)
-    if len(values) < 2 or not np.isfinite(values).all():
-        return None
-    rng, batch = np.random.default_rng(0), max(2**20 // len(values), 1)
-    sizes = [min(batch, RESAMPLES - done) for done in range(0, RESAMPLES, batch)]
-    means = np.concatenate([rng.choice(values, (size, len(values))).mean(1) for size in sizes])
-    low, high = np.percentile(means, [2.5, 97.5])
-    return float(low), float(high)
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for row in self.rows.values() for cell in row.values()]
 
 
 def make_tables(groups: Sequence[Group]) -> list[Table]:
-    runs = [run for group in groups for run in group.runs]
-    metrics = dict.fromkeys(metric for run in runs for scores in run.sets.values() for metric in scores.means)
-    tables = [table for metric in metrics for table in _metric_tables(metric, groups, runs)]
-    return [table for table in (*tables, _time_table(groups, runs)) if table.rows]
+    arms = [arm for group in groups for arm in group.arms]
+    every = [scores for arm in arms for run in arm.runs for scores in run.sets.values()]
+    ways: dict[str, dict[str, list[SetScores]]] = defaultdict(lambda: defaultdict(list))
+    for scores in every:
+        for metric in scores.means:
+            ways[metric][_way(scores, metric)].append(scores)
+    tables = [table for metric, by_way in ways.items() for table in _metric_tables(metric, by_way, groups, arms)]
+    tables.append(_time_table(_rows(arms, [scores for scores in every if _seconds(scores)]), groups))
+    for table in tables:
+        table.arms = [arm.name for arm in arms if any(arm.name in row for row in table.rows.values())]
+        table.notes += _set_notes(table, arms)
+    return [table for table in tables if table.rows]
 
 
-Chosen = dict[str, dict[str, SetScores]]
-"""By set, then by run: the scores that go into one table."""
+def _way(scores: SetScores, metric: str) -> str:
+    settings = scores.metrics[metric].settings | {"scale": scores.scale}
+    return ", ".join(f"{key}: {json.dumps(value)}" for key, value in sorted(settings.items()))
 
 
-def _choose(runs: Sequence[Run], wanted: Callable[[SetScores], bool]) -> Chosen:
-    by_set = {
-        name: {run.name: run.sets[name] for run in runs if name in run.sets and wanted(run.sets[name])}
-        for name in set_names(runs)
-    }
-    return {name: row for name, row in by_set.items() if row}
+def _rows(arms: Sequence[Arm], wanted: Sequence[SetScores]) -> dict[str, Row]:
+    chosen = set(map(id, wanted))
+    rows: dict[str, Row] = {name: {} for name in set_names(arms)}
+    for arm in arms:
+        for run in arm.runs:
+            for name, scores in run.sets.items():
+                if id(scores) in chosen:
+                    rows[name].setdefault(arm.name, {})[run] = scores
+    return {name: row for name, row in rows.items() if row}
 
 
-def _new_table(metric: str, title: str, runs: Sequence[Run], chosen: Chosen) -> Table:
-    return Table(metric, title, [run.name for run in runs if any(run.name in row for row in chosen.values())])
+def _by_run(row: Row) -> dict[Run, SetScores]:
+    return {run: scores for runs in row.values() for run, scores in runs.items()}
 
 
-def _metric_tables(metric: str, groups: Sequence[Group], runs: Sequence[Run]) -> Iterator[Table]:
+def _metric_tables(
+    metric: str, by_way: Mapping[str, list[SetScores]], groups: Sequence[Group], arms: Sequence[Arm]
+) -> Iterator[Table]:
     """One table, or one for each way in which the runs measured this metric: their values do not compare."""
-
-    def way(scores: SetScores) -> str:
-        if metric not in scores.means:
-            return ""
-        settings = scores.metrics[metric].settings | {"scale": scores.scale}
-        return ", ".join(f"{key}: {json.dumps(value)}" for key, value in sorted(settings.items()))
-
-    ways = [one for one in dict.fromkeys(way(scores) for run in runs for scores in run.sets.values()) if one]
-    for number, settings in enumerate(ways, 1):
-        chosen = _choose(runs, lambda scores: way(scores) == settings)  # noqa: B023
-        info = next(scores for row in chosen.values() for scores in row.values()).metrics[metric]
-        label = metric if len(ways) == 1 else f"{metric} ({number})"
-        table = _new_table(
-            label, f"{label.upper()}, {'lower' if info.lower_is_better else 'higher'} is better", runs, chosen
-        )
-        if len(ways) > 1:
-            table.notes.append(f"The runs differ in their settings. This table has {settings}.")
+    for number, (way, wanted) in enumerate(by_way.items(), 1):
+        info = wanted[0].metrics[metric]
+        label = metric if len(by_way) == 1 else f"{metric} ({number})"
+        title = f"{label.upper()}, {'lower' if info.lower_is_better else 'higher'} is better"
+        table = Table(label, title, str(info.settings.get("type", metric)))
+        if len(by_way) > 1:
+            table.notes.append(f"The runs differ in their settings. This table has {way}.")
         elif info.note and info.value is None:
             table.notes.append(f"{info.note}.")
-        for name, row in chosen.items():
-            _add_metric_row(table, name, metric, row, groups, info)
+        for name, row in _rows(arms, wanted).items():
+            if info.value is None:
+                comparable = _add_row_of_pictures(table, name, row, lambda scores: scores.values(metric))
+            else:
+                comparable = _add_row_of_wholes(table, name, row, metric)
+            if comparable:
+                _mark_best(table.rows[name], groups, min if info.lower_is_better else max)
+                _add_differences(table.rows[name], groups)
         yield table
 
 
-def _add_metric_row(
-    table: Table, name: str, metric: str, row: dict[str, SetScores], groups: Sequence[Group], info: MetricInfo
-) -> None:
-    if info.value is None:
-        values = _shared(table, name, {run: scores.values(metric) for run, scores in row.items()})
-        cells = {run: Cell(fmean(column), len(column)) for run, column in values.items()}
-    else:
-        values, cells = {}, {run: Cell(scores.means[metric], None) for run, scores in row.items()}
-        notes = {run: scores.metrics[metric].note for run, scores in row.items()}
-        alike = len(set(notes.values())) == 1
-        table.notes += dict.fromkeys(f"{name}{'' if alike else f', {run}'}: {note}." for run, note in notes.items())
-    if not cells:
-        table.rows[name] = {run: Cell(one.means[metric], len(one.values(metric))) for run, one in row.items()}
-        return
-    table.rows[name] = cells
-    for group in groups:
-        _mark_best(cells, group, min if info.lower_is_better else max)
-        base = group.baseline.name
-        for run in (one.name for one in group.runs if base in cells and one.name in cells and one.name != base):
-            if math.isfinite(difference := cells[run].value - cells[base].value):
-                cells[run].baseline, cells[run].difference = base, difference
-                cells[run].interval = bootstrap_interval(np.subtract(values[run], values[base])) if values else None
-
-
-def _shared(table: Table, name: str, by_run: dict[str, dict[str, float]]) -> dict[str, list[float]]:
-    """Each run's values on the pictures that all have, in one order: means over different pictures do not compare."""
-    pictures = [set(values) for values in by_run.values()]
+def _add_row_of_pictures(table: Table, name: str, row: Row, read: Callable[[SetScores], dict[str, float]]) -> bool:
+    """Means over different pictures do not compare, so only those that all runs have count. False if there are none."""
+    values = {run: read(scores) for run, scores in _by_run(row).items()}
+    pictures = [set(one) for one in values.values()]
     shared, every = sorted(set.intersection(*pictures)), set.union(*pictures)
     if not shared:
         table.notes.append(f"{name}: the runs share no picture name, so they are not compared.")
-        return {}
-    if len(shared) < len(every):
+    elif len(shared) < len(every):
         table.notes.append(f"{name}: only the {len(shared)} of {len(every)} pictures that every run scored.")
-    return {run: [values[picture] for picture in shared] for run, values in by_run.items()}
+    if missing := min(len(scores.missing) for scores in _by_run(row).values()):
+        table.notes.append(f"{name}: {missing} or more of the references have no result.")
+    table.rows[name] = {}
+    for arm, by_run in row.items():
+        runs = list(by_run)
+        counted = shared or sorted(values[runs[0]])
+        runs = [run for run in runs if values[run].keys() >= set(counted)]
+        scores = np.array([[values[run][picture] for picture in counted] for run in runs])
+        table.rows[name][arm] = Cell(runs, scores, len(counted))
+    return bool(shared)
 
 
-def _mark_best(cells: dict[str, Cell], group: Group, best: Callable[..., float]) -> None:
-    rivals = [cells[run.name] for run in group.runs if run.name in cells]
-    for cell in rivals if len(rivals) > 1 else ():
-        cell.best = cell.value == best(rival.value for rival in rivals)
+def _add_row_of_wholes(table: Table, name: str, row: Row, metric: str) -> bool:
+    """FID depends strongly on the sizes of its samples, which its note gives. False if the runs' notes differ."""
+    table.rows[name] = {
+        arm: Cell(list(runs), np.array([[scores.means[metric]] for scores in runs.values()]), None)
+        for arm, runs in row.items()
+    }
+    notes = {run.name: scores.metrics[metric].note for run, scores in _by_run(row).items()}
+    if len(alike := set(notes.values())) == 1:
+        table.notes.append(f"{name}: {alike.pop()}.")
+        return True
+    table.notes.append(f"{name}: the runs' samples differ, so they are not compared.")
+    table.notes += [f"{name}, {run}: {note}." for run, note in notes.items()]
+    return False
+
+
+def _mark_best(cells: dict[str, Cell], groups: Sequence[Group], best: Callable[..., float]) -> None:
+    for group in groups:
+        rivals = [cells[arm.name] for arm in group.arms if arm.name in cells]
+        if len(rivals) > 1:
+            top = best(rival.value for rival in rivals)
+            for cell in rivals:
+                cell.best = cell.value == top
+
+
+def _add_differences(cells: dict[str, Cell], groups: Sequence[Group]) -> None:
+    for group in groups:
+        if (base := cells.get(group.baseline.name)) is None:
+            continue
+        for cell in (cells[arm.name] for arm in group.arms if arm.name in cells and arm is not group.baseline):
+            if math.isfinite(difference := cell.value - base.value):
+                same_seeds = [run.seed for run in cell.runs] == [run.seed for run in base.runs]
+                cell.baseline, cell.difference = group.baseline.name, difference
+                cell.interval = interval(cell.scores, base.scores, same_seeds=same_seeds)
+                cell.covers_seeds = min(len(cell.runs), len(base.runs)) > 1
+
+
+def _set_notes(table: Table, arms: Sequence[Arm]) -> list[str]:
+    given = {key: scores.name for arm in arms for run in arm.runs for key, scores in run.sets.items()}
+    shared = dict.fromkeys(given[key] for key in table.rows if given[key] != key)
+    return [f"The runs gave the name {name} to different pictures, so each version has its own row." for name in shared]
 
 
 def _seconds(scores: SetScores) -> dict[str, float]:
     return {image.name: image.seconds for image in scores.images if image.seconds is not None}
 
 
-def _time_table(groups: Sequence[Group], runs: Sequence[Run]) -> Table:
-    chosen = _choose(runs, lambda scores: bool(_seconds(scores)))
-    table = _new_table(TIME, "Inference time for each set", runs, chosen)
-    devices: dict[str, dict[str, None]] = {}
-    for name, row in chosen.items():
-        values = _shared(table, name, {run: _seconds(scores) for run, scores in row.items()})
-        columns = values or {run: list(_seconds(scores).values()) for run, scores in row.items()}
-        table.rows[name] = {run: Cell(sum(column), len(column)) for run, column in columns.items()}
-        for run, scores in row.items():
-            devices.setdefault(scores.device, {})[run] = None
-        for group in groups if values and len({scores.device for scores in row.values()}) == 1 else ():
-            _mark_best(table.rows[name], group, min)
+def _time_table(rows: dict[str, Row], groups: Sequence[Group]) -> Table:
+    table = Table(TIME, "Inference time for each set")
+    devices: dict[str, dict[str, None]] = defaultdict(dict)
+    for name, row in rows.items():
+        comparable = _add_row_of_pictures(table, name, row, _seconds)
+        for arm, cell in table.rows[name].items():
+            cell.scores = cell.scores.sum(1, keepdims=True)
+            for scores in row[arm].values():
+                devices[scores.device][arm] = None
+        if comparable and len({scores.device for scores in _by_run(row).values()}) == 1:
+            _mark_best(table.rows[name], groups, min)
     where = [f"{device} ({', '.join(names)})" if len(devices) > 1 else device for device, names in devices.items()]
     table.notes.append(f"The network alone, summed over the pictures, on {' and '.join(where)}.")
     return table

@@ -1,5 +1,6 @@
 """`supgan report`."""
 
+import base64
 import csv
 import html
 import json
@@ -7,18 +8,26 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 import scipy.stats
+from matplotlib.axes import Axes
 from skimage import data
+from support.networks import engine_of
 
 from supgan.cli import main
 from supgan.report.crops import busiest_region
 from supgan.report.curves import read_curves, thinned
-from supgan.report.tables import bootstrap_interval
+from supgan.report.intervals import interval
+from supgan.report.runs import Arm, Group, Run
+from supgan.report.tables import make_tables
+from supgan_arch.bicubic_arch import Bicubic
+from supgan_data.folder_dataset import ImageFolderDataset
+from supgan_model.scoring.from_network import score_dataset
 from supgan_model.scoring.records import ImageScores, MetricInfo, SetScores
 
 AWKWARD = "=<img src=x onerror=alert(1)> *a_b* | $x^$ 50% & [c] \\input{d}"
@@ -60,17 +69,124 @@ def test_tables_mark_the_best_and_pair_the_pictures():
     rows = report(make_run("old", [3, 5, 10]), make_run("new", [2.5, 4.5, 9.5]))
     assert "| Set | 6.000 | **5.500** |" in text("md")
     assert "| Set | 24.00 | **24.50** |" in text("md")
-    assert "**-0.500 [-0.500, -0.500]**" in text("md")  # unpaired, these three pictures would give a wide interval
+    assert "| -0.500 [-0.500, -0.500] |" in text("md")  # unpaired, these three pictures would give a wide interval
+    assert "With one seed, a difference may be the seed's" in text("md")
     assert "2 m 0 s" in text("md")
     assert r"Set & 6.000 & \textbf{5.500} \\" in text("tex")
     assert [rows["niqe", "new"][key] for key in ("value", "pictures", "best", "baseline")] == ["5.5", "3", "1", "old"]
 
 
-def test_the_interval_is_scipys():
-    differences = np.random.default_rng(1).gamma(2, size=100)
-    expected = scipy.stats.bootstrap([differences], np.mean, method="percentile", random_state=0).confidence_interval
-    assert bootstrap_interval(differences) == pytest.approx(tuple(expected), abs=0.02)
-    assert bootstrap_interval([1.0]) is None
+def test_the_interval_over_one_source_is_scipys():
+    ours, base = np.random.default_rng(1).gamma(2, size=(2, 1, 30))
+    expected = tuple(scipy.stats.ttest_rel(ours[0], base[0]).confidence_interval())
+    assert interval(ours, base, same_seeds=True) == pytest.approx(expected)
+    assert interval(ours.T, base.T, same_seeds=True) == pytest.approx(expected)
+    assert interval(ours[:, :1], base[:, :1], same_seeds=True) is None
+
+
+def share_marked(seeds, pictures, by_seed, by_picture, effect=0.0, trials=1000):
+    """How often a report calls two arms different. `by_seed` and `by_picture` are how much the gap varies with each."""
+    rng, marked = np.random.default_rng(0), 0
+    for _ in range(trials):
+        hardness, luck, arms = rng.normal(5, 1, pictures), rng.normal(0, 0.1, max(seeds)), []
+        for name, count, shift in zip("ab", seeds, (0, effect), strict=True):
+            taste, runs = rng.normal(shift, by_picture, pictures), []
+            for seed in range(count):
+                values = hardness + taste + luck[seed] + rng.normal(0, by_seed) + rng.normal(0, 0.02, pictures)
+                images = [ImageScores(str(index), {"niqe": value}) for index, value in enumerate(values)]
+                runs.append(
+                    Run(name, seed, (), {"Set": SetScores("Set", {"niqe": MetricInfo(True, {})}, images)}, None)
+                )
+            arms.append(Arm(name, runs))
+        marked += make_tables([Group(arms[0], arms)])[0].rows["Set"]["b"].significant
+    return marked / trials
+
+
+@pytest.mark.parametrize(
+    ("seeds", "pictures", "by_seed", "by_picture"),
+    [
+        ((3, 3), 24, 0.2, 0),
+        ((3, 3), 24, 0.05, 0.2),
+        ((2, 2), 24, 0.2, 0.05),
+        ((3, 2), 24, 0.2, 0.05),
+        ((5, 5), 5, 0, 0.2),
+    ],
+)
+def test_arms_that_do_not_differ_are_marked_one_time_in_twenty_at_most(seeds, pictures, by_seed, by_picture):
+    assert share_marked(seeds, pictures, by_seed, by_picture) <= 0.065  # 5%, and twice the error of 1,000 trials
+
+
+def test_a_real_difference_is_marked_but_never_from_one_seed():
+    assert share_marked((3, 3), 24, 0.05, 0.2, effect=0.4, trials=100) > 0.85
+    assert share_marked((1, 1), 24, 0.2, 0, trials=20) == share_marked((1, 3), 24, 0.2, 0, trials=20) == 0
+
+
+def test_seeds_make_one_column(capsys):
+    for seed, luck in enumerate((0, 1, 2)):
+        make_run(f"a_seed{seed}", [3 + luck, 5 + luck])
+        make_run(f"b_seed{seed}", [2 + luck, 4 + luck])
+        make_run(f"c_seed{seed}", [2 + 2 * luck, 4 + 2 * luck])
+    make_run("d-seed7", [1, 3])
+    rows = report("results/b", "a", "c_seed0", "c_seed2", "c_seed1", "d", "--baseline", "a")
+    assert "| Set | 4.000 ± 1.000 | 5.000 ± 1.000 | 5.000 ± 2.000 | **2.000** |" in text("md")
+    assert "| Set | **-1.000 [-1.000, -1.000]** | +0.000 [-2.484, +2.484] | -3.000 [-5.484, -0.516] |" in text("md")
+    assert "over 3 seeds; d has 1 on Set" in text("md")
+    assert r"4.000 $\pm$ 1.000" in text("tex")
+    assert [rows["niqe", "b"][key] for key in ("seeds", "spread", "significant")] == ["3", "1.0", "1"]
+
+
+def test_the_trade_off_has_a_point_for_each_run(monkeypatch):
+    runs = [make_run(name, [value]) for name, value in (("a_seed0", 3), ("a_seed1", 4), ("b", 8))]
+    drawn, plot = [], Axes.plot
+    monkeypatch.setattr(Axes, "plot", lambda axes, x, y, **style: drawn.append((x, y)) or plot(axes, x, y, **style))
+    report(*runs)
+    assert drawn == [([27, 26], [3, 4]), ([22], [8])]
+    assert base64.b64encode(Path("report/trade_off.png").read_bytes()).decode() in text("html")
+
+
+@pytest.mark.parametrize("digests", [True, False])
+def test_sets_of_one_name_and_other_pictures_are_not_compared(digests):
+    for name, top in (("a", 0), ("moved", 0), ("other", 200)):
+        Path(name).mkdir()
+        for index in range(2):
+            cv2.imwrite(f"{name}/{index}.png", data.astronaut()[top + 50 * index :][:32, :32])
+        dataset = ImageFolderDataset({"name": "Set", "dataroot_gt": name})
+        scores = score_dataset(engine_of(Bicubic()), dataset, metrics={"psnr": {"type": "calculate_psnr"}})
+        if not digests:  # as format 1 stored them
+            scores.images = [replace(image, identity={}) for image in scores.images]
+        scores.write(f"results/{name}")
+    rows = report("a", "other", "moved")
+    assert [(rows["psnr", run]["set"], rows["psnr", run]["difference"]) for run in ("moved", "other")] == [
+        ("Set (1)", "0.0"),
+        ("Set (2)", ""),
+    ]
+    assert "gave the name Set to different pictures" in text("md")
+
+
+@pytest.mark.parametrize(
+    "name", ["report.html", "report.md", "report.csv", "report.tex", "trade_off.png", "curves.png"]
+)
+def test_only_its_own_files_are_replaced(name, capsys):
+    Path("mine").mkdir()
+    Path("mine", name).write_text("my thesis")
+    assert main(["report", make_run("a", [3]), "-o", "mine"]) == 1
+    assert f"{name}: exists" in capsys.readouterr().err
+    assert [(path.name, path.read_text()) for path in Path("mine").iterdir()] == [(name, "my thesis")]
+
+
+def test_a_new_report_leaves_nothing_of_the_last():
+    write_stats("a", {"iter": 1, "l_g_pix": 0.5})
+    report(make_run("a", [3]), make_run("b", [4]))
+    assert len(os.listdir("report")) == 6
+    assert {run for _, run in report("b")} == {"b"}
+    assert sorted(os.listdir("report")) == ["report.csv", "report.html", "report.md", "report.tex"]
+
+
+def test_pictures_are_evenly_spaced_or_as_named():
+    make_run("a", [3, 4, 5, 6], blur=3)
+    for flags, shown in ((["--pictures", "2"], ["p1", "p3"]), (["--show", "p2.png", "--show", "p0"], ["p2", "p0"])):
+        report("a", *flags)
+        assert re.findall("<h3>Set: (.*)</h3>", text("html")) == shown
 
 
 def test_each_baseline_serves_the_runs_after_it():
@@ -110,6 +226,8 @@ def test_fid_is_shown_with_its_weights():
         SetScores("Faces", {"fid": info}, []).write(f"results/{name}")
     assert report("a", "b")["fid", "b"]["difference"] == "-10.0"
     assert "Faces: 9 pictures against 9; Inception weights mine." in text("md")
+    SetScores("Faces", {"fid": replace(info, note="90 pictures against 90")}, []).write("results/b")
+    assert report("a", "b")["fid", "b"]["difference"] == ""
 
 
 def test_runs_of_one_name_are_told_apart():
