@@ -1,0 +1,4 @@
+base: origin.yml
+name: small_four_patch
+
+four_patch: true

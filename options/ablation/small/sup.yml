@@ -1,0 +1,4 @@
+base: bhftm.yml
+name: small_sup
+
+four_patch: true
