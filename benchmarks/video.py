@@ -102,7 +102,10 @@ def flicker(clip: str, device: torch.device) -> dict[str, float]:
     still = cv2.erode((np.ptp(smooth, axis=0) <= 4).astype(np.uint8), np.ones((17, 17), np.uint8))
     size = upscaler.output_size(*still.shape[::-1])
     mask = cv2.resize(still, size, interpolation=cv2.INTER_NEAREST).astype(bool)
-    ways = {"bicubic": lambda frame: cv2.resize(frame, size, interpolation=cv2.INTER_CUBIC), "model": upscaler.enlarge_frame}
+    ways = {
+        "bicubic": lambda frame: cv2.resize(frame, size, interpolation=cv2.INTER_CUBIC),
+        "model": upscaler.enlarge_frame,
+    }
     figures = {"still share": float(mask.mean())}
     for name, enlarge in ways.items():
         lumas = np.array([cv2.cvtColor(enlarge(frame), cv2.COLOR_RGB2GRAY)[mask] for frame in frames], np.int16)

@@ -1,5 +1,6 @@
 import io
 import os
+import struct
 import subprocess
 import sys
 import time
@@ -24,6 +25,7 @@ from support.clips import (
     frame_of,
     frames_in,
     new_clip,
+    number_in,
     numbered,
     numbers_in,
     packets_in,
@@ -95,6 +97,8 @@ def test_each_container_keeps_its_frames_and_sound(upscale, name, codec, sound, 
     assert [data for _, data in packets_in(result, audio=0)] == [data for _, data in packets_in(name, audio=0)]
     if name == "a.avi":  # FFmpeg can only guess the times of its reordered frames
         assert [packet.dts for packet in av.open(result).demux(video=0)][:10] == TEN
+        sound_header = Path(result).read_bytes().partition(b"auds")[2]
+        assert struct.unpack_from("<2I4xI8xI", sound_header, 16) == (3, 125, len(packets_in(name, audio=0)), 0)
     else:
         assert beep_time(result) == pytest.approx(beep_time(name), abs=0.002)
 
@@ -224,6 +228,42 @@ def test_what_a_container_cannot_hold_is_converted(upscale, name, codecs, capsys
         assert chapters_in(result) == chapters_in("a.mkv") and beep_time(result) == pytest.approx(0.6, abs=0.003)
         with av.open(result) as file:
             assert file.metadata["title"] == "Été" and file.streams[2].language == "fra"
+
+
+@pytest.mark.parametrize("words", ["", "--scale 1 --codec hevc", "--deinterlace always"])
+def test_closed_captions_stay_with_their_frames(upscale, words):
+    def caption(number):
+        return bytes([0xFC, 0x41, 0x41 + number])
+
+    with av.open(clip("plain.ts", options={"bf": "0"})) as plain, av.open("a.ts", "w") as file:
+        track = file.add_stream_from_template(plain.streams[0])
+        for number, packet in zip(TEN, plain.demux(), strict=False):
+            message = b"\xb5\x001GA94\x03\x41\xff" + caption(number) + b"\xff"
+            content = bytes(packet)
+            place = content.rindex(b"\0\0\1")  # of the picture, which ends the packet
+            captioned = av.Packet(content[:place] + b"\0\0\1\6\4%c%b\x80" % (len(message), message) + content[place:])
+            captioned.stream, captioned.time_base = track, packet.time_base
+            captioned.pts = captioned.dts = packet.pts
+            file.mux(captioned)
+    assert upscale(f"a.ts -o b.mp4 {words}") == 0
+    frames = frames_in("b.mp4")[:: 2 if "deinterlace" in words else 1]
+    assert [bytes(frame.side_data["A53_CC"])[:3] for frame in frames] == [caption(number) for number in TEN]
+    assert [number_in(frame) for frame in frames] == TEN
+
+
+def test_a_trimmed_file_keeps_all_of_its_sound_in_another_container(upscale):
+    with av.open(clip("whole.mp4", 25, sound="aac")) as whole, av.open("a.mp4", "w") as file:
+        tracks = [file.add_stream_from_template(track) for track in whole.streams]
+        for packet in whole.demux():
+            if packet.size:  # what comes before 0 is hidden by an edit list, as after a cut on a phone
+                packet.pts, packet.dts = (ticks - int(0.16 / packet.time_base) for ticks in (packet.pts, packet.dts))
+                packet.stream = tracks[packet.stream_index]
+                file.mux(packet)
+    for words, first in (("-o b.mp4", 4), ("-o b.mkv", 4), ("-o b.webm", 4), ("-o c.mkv --start 0.001", 5)):
+        assert upscale(f"a.mp4 {words}") == 0
+        result = words.split()[1]
+        assert numbers_in(result) == [*range(first, 25)]
+        assert beep_time(result) == pytest.approx(0.2 - first / 25, abs=0.003)
 
 
 def test_what_cannot_be_done_is_refused_before_any_work(upscale, computed, capsys):

@@ -76,6 +76,8 @@ def check_tracks(video: Video, encoding: Encoding) -> list[str]:
         lost.append("transparency")
     if video.colour.mastering and not CODECS[encoding.codec].holds_mastering:
         lost.append("HDR mastering data")
+    if video.captions and not CODECS[encoding.codec].holds_captions:
+        lost.append("closed captions")
     if lost:
         notes.append(f"the result will lack its {', '.join(lost)}.")
     return notes
@@ -89,4 +91,4 @@ def check_times(video: Video, index: Index, container: Container) -> None:
     with opened(video.path) as file:
         starts = [(sound.start_time or 0) * exact(sound.time_base) for sound in file.streams.audio]
     if not index.on_grid or any(start - video.origin > 1 / video.rate for start in starts):
-        raise UserError(f"{container.name} cannot hold uneven frame times or sound that starts late. Choose MKV.")
+        raise UserError(f"{container.name} cannot hold uneven frame times, or a track that starts late. Choose MKV.")

@@ -112,6 +112,19 @@ def open_quietly(encoder: VideoCodecContext) -> None:
         os.environ.pop("SVT_LOG", None)
 
 
+def _with_side_data(frame: VideoFrame, donor: VideoFrame) -> VideoFrame:
+    """PyAV cannot attach side data, but a resized frame inherits it, and can then be painted over."""
+    result = donor.reformat(frame.width, frame.height, frame.format, interpolation="POINT")
+    result.make_writable()
+    for source, target in zip(frame.planes, result.planes, strict=True):
+        rows = [np.frombuffer(plane, np.uint8).reshape(plane.height, -1) for plane in (source, target)]
+        used = min(source.line_size, target.line_size)
+        rows[1][:, :used] = rows[0][:, :used]
+    for tag in ("colorspace", "color_range", "color_primaries", "color_trc", "chroma_location", "pict_type"):
+        setattr(result, tag, getattr(frame, tag))
+    return result
+
+
 @dataclass
 class _Saved:
     """How far the store is whole."""
@@ -163,22 +176,22 @@ class PacketStore:
         if not self._whole:
             return
         self._whole = False
-        self._encode(frame.pixels, frame.time, frame.duration)
+        self._encode(frame)
         self.frames, self.fields, self.last_time = self.frames + 1, self.fields + frame.is_field, frame.time
         self._whole = True
         if time.monotonic() - self._saved_at >= SAVE_EVERY_SECONDS:
             self.save()
 
-    def _encode(self, pixels: np.ndarray, shown: Fraction, duration: Fraction) -> None:
-        encoding = self.encoding
-        ticks, length = encoding.ticks(shown), max(1, round(duration / encoding.time_base))
+    def _encode(self, source: Frame) -> None:
+        encoding, pixels = self.encoding, source.pixels
+        ticks, length = encoding.ticks(source.time), max(1, round(source.duration / encoding.time_base))
         if self.last_time is None:
             self._decode_times.extend(ticks - length * before for before in range(encoding.reorder, 0, -1))
         elif ticks <= encoding.ticks(self.last_time):
             raise UserError(f"{encoding.container.name} cannot hold its frame times. Choose MKV.")
         if self._last is None or self._last[0] is not pixels:
             self._last = pixels, self._converter.to_frame(pixels, encoding.pixel_format, encoding.colour)
-        frame = self._last[1]
+        frame = self._last[1] if source.captioned is None else _with_side_data(self._last[1], source.captioned)
         frame.pts, frame.time_base = ticks, encoding.time_base
         self._decode_times.append(ticks)
         self._durations[ticks] = length

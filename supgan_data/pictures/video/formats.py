@@ -25,15 +25,17 @@ class Codec:
     max_pixels: int = _LEVEL_6_PIXELS
     holds_mastering: bool = False
     """Whether its own stream can say what display HDR was graded on."""
+    holds_captions: bool = False
 
 
 _DEEP = {8: "yuv420p", 10: "yuv420p10le"}
+_X26X = {"preset": "veryfast", "a53cc": "1"}  # at these qualities, slower presets give no better picture
 CODECS = {
-    "h264": Codec("libx264", _DEEP, options={"preset": "veryfast"}, crf=(51, 13), reorder=2, holds_mastering=True),
+    "h264": Codec("libx264", _DEEP, options=_X26X, crf=(51, 13), reorder=2, holds_mastering=True, holds_captions=True),
     "hevc": Codec(
         "libx265",
         _DEEP | {12: "yuv420p12le"},
-        options={"preset": "veryfast"},
+        options=_X26X,
         crf=(51, 13),
         reorder=2,
         holds_mastering=True,
@@ -72,7 +74,7 @@ class Container:
 
 _MP4_TRACKS = ("aac", "mp3", "ac3", "eac3", "alac", "flac", "opus", "mov_text", "mjpeg", "png", "h264")
 _TS_TRACKS = ("aac", "mp2", "mp3", "ac3", "eac3", "dts", "opus", "dvb_subtitle", "h264")
-_AVI_TRACKS = ("mp2", "mp3", "ac3", "pcm_u8", "pcm_s16le", "pcm_s24le")
+_AVI_TRACKS = ("mp2", "mp3", "ac3", "pcm_u8", "pcm_s16le", "pcm_s24le", "pcm_mulaw", "adpcm_ima_wav", "adpcm_ms")
 
 
 def _transport_stream(suffixes: tuple[str, ...], sound_encoder: str, playable: tuple[str, ...], m2ts: int) -> Container:
@@ -90,7 +92,7 @@ CONTAINERS = (
     MKV,
     Container("MOV", "mov", (".mov",), ("h264", "hevc", "prores"), "aac", "mov_text"),
     Container("WebM", "webm", (".webm",), ("vp9", "av1"), "libopus", "webvtt"),
-    Container("AVI", "avi", (".avi",), ("h264", "ffv1"), "pcm_s16le", None, _AVI_TRACKS, chapters=False, timed=False),
+    Container("AVI", "avi", (".avi",), ("h264",), "pcm_s16le", None, _AVI_TRACKS, chapters=False, timed=False),
     _transport_stream((".ts",), "aac", _TS_TRACKS, m2ts=0),
     _transport_stream((".mts", ".m2ts"), "ac3", ("ac3", "eac3", "dts", "hdmv_pgs_subtitle"), m2ts=1),
 )
@@ -130,9 +132,8 @@ def codecs_for(container: Container, depth: int, alpha: bool) -> list[str]:
 def default_codec(container: Container, depth: int, alpha: bool, pixels: int) -> str:
     names = codecs_for(container, depth, alpha)
     if not names:
-        raise UserError(
-            f"{container.name} cannot hold its transparency. Choose MKV or MOV, or name a codec to drop it."
-        )
+        what, way_out = ("transparency", ", or name a codec to drop it") if alpha else (f"{depth} bits", "")
+        raise UserError(f"{container.name} cannot hold its {what}. Choose MKV or MOV{way_out}.")
     return "hevc" if names[0] == "h264" and "hevc" in names and pixels > _COMMON_H264_PIXELS else names[0]
 
 

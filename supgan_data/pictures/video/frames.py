@@ -28,6 +28,8 @@ class Frame(NamedTuple):
     time: Fraction
     duration: Fraction
     is_field: bool
+    captioned: VideoFrame | None = None
+    """The decoder's own frame, if it carries closed captions."""
 
 
 class _Decoded(NamedTuple):
@@ -60,7 +62,8 @@ def read_frames(
                     return
                 if time in span:
                     pixels = converter.to_rgb(frame, deep=video.depth > 8, alpha=video.alpha)
-                    yield Frame(_as_shown(pixels, video), time, duration, is_field)
+                    captioned = frame if "A53_CC" in frame.side_data else None
+                    yield Frame(_as_shown(pixels, video), time, duration, is_field, captioned)
 
 
 def first_frame(video: Video, span: Span, deinterlace: Deinterlace = "auto") -> Frame:
@@ -110,17 +113,18 @@ def _decode(
 
 def _timed(frame: VideoFrame, last: _Decoded | None, video: Video, delay: int) -> _Decoded:
     """A frame without a time follows the one before it. Times always rise."""
-    ticks = frame.best_effort_timestamp
     if video.demuxer == "avi":
         # It has no times of showing, only places in the file, and a decoder gives each frame `delay` places late.
         time = None if frame.dts is None else frame.dts * video.time_base - delay / video.rate
+        duration = 1 / video.rate
     else:
-        time = None if ticks is None else ticks * video.time_base
+        time = None if frame.best_effort_timestamp is None else frame.best_effort_timestamp * video.time_base
+        duration = max(0, frame.duration) * video.time_base or 1 / video.rate
     if time is None:
         time = last.time + last.duration if last else video.origin
     elif last:
         time = max(time, last.time + video.time_base)
-    return _Decoded(frame, time, max(0, frame.duration) * video.time_base or 1 / video.rate)
+    return _Decoded(frame, time, duration)
 
 
 def _deinterlaced(run: Iterator[_Decoded], stream: VideoStream) -> Iterator[_Decoded]:

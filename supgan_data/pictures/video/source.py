@@ -25,7 +25,6 @@ _NOT_CARRIED = {
     "DYNAMIC_HDR_PLUS": "HDR10+ data",
     "spherical": "360° tag",
     "stereo_3d": "3D tag",
-    "A53_CC": "closed captions",
 }
 
 
@@ -106,6 +105,8 @@ class Video:
     """The time that a player shows as 0:00."""
     clock_jumps: bool
     """Whether its times are a broadcast clock's, which starts anywhere and may be reset."""
+    captions: bool
+    """Whether its frames carry closed captions, as American television's do."""
     not_carried: tuple[str, ...]
     """What its picture track holds that no result can."""
 
@@ -160,7 +161,7 @@ def read_header(path: Path) -> Video:
         frame = _first_frame(container, stream)
         top, bottom, left, right = struct.unpack("<4I", side_data.get("frame_cropping", bytes(16)))
         width = max(1, round((frame.width - left - right) * (exact(stream.sample_aspect_ratio) or 1)))
-        height, turn = frame.height - top - bottom, _turn(frame)
+        height, turn = frame.height - top - bottom, _turn(side_data.get("display_matrix"))
         present = {*side_data, *(kind.name for kind in frame.side_data)}
         rates = [exact(rate) for rate in (stream.guessed_rate, stream.average_rate) if rate]
         return Video(
@@ -179,6 +180,7 @@ def read_header(path: Path) -> Video:
             rate=min(rates, default=Fraction(25)),
             origin=Fraction(container.start_time or 0, av.time_base),
             clock_jumps=bool(container.format.flags & av.format.Flags.ts_discont.value),
+            captions="A53_CC" in present,
             not_carried=tuple(name for kind, name in _NOT_CARRIED.items() if kind in present),
         )
 
@@ -194,12 +196,11 @@ def _first_frame(container: InputContainer, stream: VideoStream) -> VideoFrame:
     raise UserError("has no frame that can be decoded.")
 
 
-def _turn(frame: VideoFrame) -> tuple[bool, bool, bool]:
+def _turn(matrix: bytes | None) -> tuple[bool, bool, bool]:
     """The display matrix takes the pixel (x, y) to (a·x + c·y, b·x + d·y)."""
-    matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
         return False, False, False
-    a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))
+    a, b, _, c, d = struct.unpack_from("5i", matrix)
     return (True, c < 0, b < 0) if abs(b) > abs(a) else (False, a < 0, d < 0)
 
 

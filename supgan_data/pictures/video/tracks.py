@@ -16,6 +16,8 @@ from .formats import Container
 from .source import Span, Video, exact, is_cover, time_of
 
 _BITS_A_CHANNEL = 96_000
+# With a copied header, AVI would count these in blocks of bytes, and play them out of step. An encoder's is right.
+_COUNTED_IN_FRAMES = ("mp2", "mp3", "ac3")
 _RUN_UP = Fraction(1, 10)  # the sound before 0:00 that a decoder needs in order to begin
 
 
@@ -24,9 +26,20 @@ class Copy:
         self.source = source
         self.target = self._add_stream(output)
         self._last_dts: int | None = None
+        self._run_up = _RUN_UP
+        if isinstance(source, AudioStream):  # the header tells players to skip this many samples, so they must stay
+            self._run_up += Fraction(source.cctx.initial_padding, source.cctx.sample_rate)
 
     def _add_stream(self, output: OutputContainer) -> Stream:
-        return output.add_stream_from_template(self.source, opaque=True)
+        source = self.source
+        if output.format.name == "avi" and isinstance(source, AudioStream):
+            codec = source.cctx.codec.canonical_name
+            if codec in _COUNTED_IN_FRAMES:
+                stream = output.add_stream(codec, source.cctx.sample_rate)
+                assert isinstance(stream, AudioStream)
+                stream.cctx.layout, stream.cctx.bit_rate = source.cctx.layout, source.cctx.bit_rate
+                return stream
+        return output.add_stream_from_template(source, opaque=True)
 
     def _convert(self, packet: Packet) -> Iterable[Packet]:
         return [packet]
@@ -49,7 +62,7 @@ class Copy:
                 return []
             packet.pts = packet.dts = round(time / tick)
             packet.duration = round((end - time) / tick)
-        elif time not in span or end < shift - _RUN_UP:
+        elif time not in span or end < shift - self._run_up:
             return []
         if packet.dts is not None:
             if self._last_dts is not None and packet.dts <= self._last_dts and self.source.type == "audio":
@@ -149,7 +162,8 @@ def describe(stream: Stream) -> str:
 
 def sort_tracks(source: InputContainer, video: Video, container: Container) -> Tracks:
     tracks = Tracks()
-    same_kind = container.muxer in video.demuxer.split(",")
+    # What a container held, it can hold again; but AVI times sound by counting, which we know for few codecs.
+    same_kind = container.timed and container.muxer in video.demuxer.split(",")
     for stream in source.streams:
         if stream.index == video.stream or _is_rebuilt(stream):
             continue

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 import av
-from av import Packet, VideoStream
+from av import AudioStream, Packet, VideoStream
 from av.container import InputContainer, OutputContainer
 from av.stream import AttachmentStream, Stream
 
 from .encoding import Encoding
 from .formats import CODECS
-from .source import Span, Video, exact, opened, packets, time_of
+from .source import Span, Video, exact, is_cover, opened, packets, time_of
 from .tracks import ConvertedSound, ConvertedSubtitles, Copy, Tracks, sort_tracks
 
 _OUTDATED_FILE_TAGS = re.compile(r"encoder|software|major_brand|minor_version|compatible_brands", re.IGNORECASE)
@@ -42,13 +42,14 @@ def write_video(
         options = dict(container.options)
         if container.muxer in ("mp4", "mov"):
             options["movflags"] = "+faststart" if isinstance(target, Path) else "-faststart"
-            if _without(_QUICKTIME_TAGS, tags):
+            # The muxer writes either tags of any name, or the usual boxes, among which is the cover picture's.
+            if _without(_QUICKTIME_TAGS, tags) and not any(map(is_cover, source.streams)):
                 options["movflags"] += "+use_metadata_tags"
         file = str(target.absolute()) if isinstance(target, Path) else target
         with av.open(file, "w", container.muxer, container_options=options) as output:
             output.metadata.update(tags)
             picture = _add_picture(output, source.streams[video.stream], encoding)
-            carriers = _add_others(output, sort_tracks(source, video, container), video)
+            carriers = _add_others(output, sort_tracks(source, video, container), video, span)
             _add_chapters(output, source, span, encoding.shift)
             if span.start is not None:
                 for holder in (output, picture):
@@ -79,14 +80,16 @@ def _add_picture(output: OutputContainer, source: Stream, encoding: Encoding) ->
     return stream
 
 
-def _add_others(output: OutputContainer, tracks: Tracks, video: Video) -> dict[int, Copy]:
+def _add_others(output: OutputContainer, tracks: Tracks, video: Video, span: Span) -> dict[int, Copy]:
     carriers: dict[int, Copy] = {}
     for stream in sorted([*tracks.copied, *tracks.converted], key=lambda stream: stream.index):
         if encoder := tracks.converted.get(stream):
             kind = ConvertedSound if stream.type == "audio" else ConvertedSubtitles
             carriers[stream.index] = kind(stream, output, encoder)
         else:
-            carriers[stream.index] = Copy(stream, output)
+            carriers[stream.index] = copy = Copy(stream, output)
+            if span.start is not None and isinstance(copy.target, AudioStream):
+                copy.target.cctx.initial_padding = 0  # the samples to skip lie before the excerpt
         _label(carriers[stream.index].target, stream, encoded_anew=encoder is not None)
     for stream in tracks.attached:
         if isinstance(stream, AttachmentStream):
