@@ -37,18 +37,30 @@ class FrameEnlarger:
     faces: "FaceRestorer | None"
 
     def still(
-        self, frame: np.ndarray, size: tuple[int, int], progress: ProgressCallback = _no_progress, texture: bool = False
+        self,
+        frame: np.ndarray,
+        size: tuple[int, int],
+        progress: ProgressCallback = _no_progress,
+        *,
+        texture: bool = False,
+        measured: bool = False,
+        no_data: float | None = None,
     ) -> np.ndarray:
-        """A frame that may be dark, of a narrow range, or have outliers. A `texture` keeps its hidden colours."""
+        """A frame that may have outliers, or show by its range that it is `measured`.
+
+        A `texture` keeps the colours that its alpha hides.
+        """
         colour, alpha = split_alpha(frame)
         if alpha is not None and not texture:
             colour = pixel_ops.fill_from_nearest(colour, alpha[..., 0] == 0)  # left black, it would darken the edges
-        if is_ordinary(colour):
+        if not measured and no_data is None and is_ordinary(colour):
             return self.plain(colour, alpha, size, progress)
         outliers = find_outliers(colour)
+        if no_data is not None:
+            outliers |= colour == np.float64(no_data)
         bands = [pixel_ops.fill_from_nearest(colour[..., n], outliers[..., n]) for n in range(colour.shape[2])]
         filled = np.dstack(bands)
-        result = self.plain(filled, alpha, size, progress, measured=not is_ordinary(filled))
+        result = self.plain(filled, alpha, size, progress, measured or not is_ordinary(filled))
         measurements.put_back(colour, outliers, split_alpha(result)[0])
         return result
 

@@ -17,7 +17,7 @@ from supgan_data.errors import UserError
 from supgan_data.pictures.decoding import from_pil, read_picture
 from supgan_data.pictures.encoding import write_picture
 from supgan_data.pictures.formats import FORMATS, check_fits, format_of
-from supgan_data.pictures.metadata import pil_metadata
+from supgan_data.pictures.metadata import no_data_value, pil_metadata
 from supgan_data.pictures.picture import MAX_PIXELS, Picture, split_alpha, to_depth, to_pil
 from supgan_data.pictures.video.formats import is_video, require_pyav
 from supgan_data.pictures.video.options import Deinterlace, VideoOptions
@@ -193,14 +193,20 @@ class Upscaler:
         if picture.bands:
             check_fits("TIFF", *self.output_size(*picture.frames[0].shape[1::-1]), layers)
 
-        def enlarged(frame: np.ndarray) -> np.ndarray:
-            size = self.output_size(*frame.shape[1::-1])
-            texture = FORMATS[picture.format].texture
-            return self._frames.still(frame, size, lambda share: progress(share / layers), texture)
+        texture, no_data = FORMATS[picture.format].texture, no_data_value(picture)
 
-        frames = [enlarged(frame) for frame in picture.frames]
+        def enlarged(frame: np.ndarray, measured: bool) -> np.ndarray:
+            size = self.output_size(*frame.shape[1::-1])
+            return self._frames.still(
+                frame, size, lambda share: progress(share / layers), texture=texture, measured=measured, no_data=no_data
+            )
+
+        # Grey bands and slices are compared with each other, so none may shift.
+        deep_stack = len(picture.frames) > 1 and picture.frames[0].dtype != np.uint8
+        compared = bool(picture.bands or picture.stack) or deep_stack
+        frames = [enlarged(frame, measured=compared and frame.shape[2] == 1) for frame in picture.frames]
         bands = {
-            index: np.dstack([enlarged(band) for band in np.dsplit(bands, bands.shape[2])])
+            index: np.dstack([enlarged(band, measured=True) for band in np.dsplit(bands, bands.shape[2])])
             for index, bands in picture.bands.items()
         }
         return replace(picture, frames=frames, bands=bands)

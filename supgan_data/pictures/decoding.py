@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import cv2
+import imagecodecs
 import numpy as np
 from PIL import Image, ImageFile, UnidentifiedImageError
 
@@ -113,12 +114,12 @@ def _read_with_pillow(data: bytes, first_only: bool, check: SizeCheck) -> Pictur
         picture.frames = [picture.frames[0][..., :3]]  # the fourth byte is only padding
     describe(picture, image.info | text, exif, recoloured=image.mode == "CMYK")
 
-    grey = picture.frames[0].shape[2] < 3
     if format == "PNG":
         picture.icc_is_implied = not picture.icc
-        picture.icc = png.profile(chunks, picture.icc, grey)
+        picture.icc = png.profile(chunks, picture.icc, grey=picture.frames[0].shape[2] < 3)
     elif format == "AVIF":
-        picture.icc = picture.icc or heif.avif_profile(data, grey)
+        picture.nclx = heif.avif_nclx(data)
+        heif.add_implied_profile(picture)
     elif format == "JPEG" and image.mode == "RGB":
         picture.icc = picture.icc or camera_profile(exif)
     return picture
@@ -147,10 +148,11 @@ def _deep_pixels(image: ImageFile.ImageFile, data: bytes) -> np.ndarray | None:
     """The pixels of a file with more than 8 bits, if Pillow would cut them to that."""
     if image.format == "PNG" and data[24] == 16:
         return png.decode_16_bits(data, image.info.get("transparency"))
+    if image.format == "AVIF" and getattr(image, "n_frames", 1) == 1 and (bits := heif.avif_bits(data)) > 8:
+        return to_16_bits(np.atleast_3d(imagecodecs.avif_decode(data)), 2**bits - 1)
     if image.format == "JPEG2000" and image.mode in ("LA", "RGB", "RGBA"):
-        import imagecodecs
-
-        if (samples := imagecodecs.jpeg2k_decode(data)).dtype == np.uint16:
+        samples = imagecodecs.jpeg2k_decode(data)
+        if samples.dtype == np.uint16:
             bits = (data[data.index(b"\xff\x4f\xff\x51") + 42] & 127) + 1  # in the header of the code stream
             return to_16_bits(samples, 2**bits - 1)
     if image.format == "PPM" and image.mode == "RGB":

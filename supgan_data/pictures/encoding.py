@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import cv2
+import imagecodecs
 import numpy as np
 from PIL import Image
 
@@ -58,6 +59,8 @@ def _write(path: Path, picture: Picture, format: str, quality: int | None) -> No
         if len(images) > 1:
             options |= _animation_options(picture, format) | {"append_images": images[1:]}
         images[0].save(path, format, **options)
+        if format == "AVIF" and picture.nclx and picture.icc_is_implied:
+            path.write_bytes(heif.with_nclx(path.read_bytes(), picture.nclx))
 
 
 def _fitted(picture: Picture, format: str) -> Picture:
@@ -71,11 +74,12 @@ def _fitted(picture: Picture, format: str) -> Picture:
     if limits.bits < 32:
         deep = limits.bits == 16 and frames[0].dtype != np.uint8 and (len(frames) == 1 or format == "HEIF")
         frames = [to_depth(frame, np.uint16 if deep else np.uint8) for frame in frames]
-    if not limits.alpha:
+    if not (limits.alpha or own_format):  # few programs show a BMP's alpha, but one that had it keeps it
         frames = [over_white(frame) for frame in frames]
     if len(frames) > 1 and format not in _OF_PAGES:
         frames = alike(frames)
-    return replace(picture, frames=frames, icc=icc, blocks=picture.blocks if own_format else [])
+    picture = replace(picture, frames=frames, icc=icc)
+    return picture if own_format else replace(picture, blocks=[], nclx=None)
 
 
 def _save_options(picture: Picture, format: str, quality: int | None) -> dict[str, Any]:
@@ -128,7 +132,5 @@ def _encode_16_bits(picture: Picture, format: str) -> bytes:
         return png.encode_16_bits(picture)
     if format == "PPM":
         return cv2.imencode(".pnm", frame[..., ::-1])[1].tobytes()
-    import imagecodecs
-
     pixels = np.ascontiguousarray(frame[..., 0] if frame.shape[2] == 1 else frame)
     return bytes(imagecodecs.jpeg2k_encode(pixels, codecformat="jp2", reversible=True))

@@ -13,8 +13,9 @@ from .profiles import ADOBE_RGB_POINTS, profile_of_gamma
 
 ORIENTATION = ExifTags.Base.Orientation
 SIDEWAYS = (5, 6, 7, 8)
-# The tags of a TIFF page that describe the photo, not the layout of its pixels. The last is GDAL's no-data value.
-TEXT_TAGS = (269, 270, 271, 272, 285, 305, 306, 315, 316, 33432, 42113)
+_NO_DATA = 42113
+# The tags of a TIFF page that describe the photo, not the layout of its pixels.
+TEXT_TAGS = (269, 270, 271, 272, 285, 305, 306, 315, 316, 33432, _NO_DATA)
 _XMP_ORIENTATION = re.compile(rb'(tiff:Orientation(?:="|=\'|>))\d')
 _EXIF_ERRORS = (SyntaxError, TypeError, ValueError, KeyError, AttributeError, OSError, struct.error)
 
@@ -97,6 +98,14 @@ def camera_profile(exif: Image.Exif) -> bytes | None:
     except _EXIF_ERRORS:
         return None
     return profile_of_gamma(563 / 256, ADOBE_RGB_POINTS) if index == "R03" else None
+
+
+def no_data_value(picture: Picture) -> float | None:
+    """What marks a pixel without data, where the file says so in GDAL's tag."""
+    try:
+        return float(picture.exif[_NO_DATA])
+    except (KeyError, TypeError, ValueError):
+        return None
 
 
 def resized_exif(picture: Picture) -> bytes | None:

@@ -1,6 +1,7 @@
 """A picture in memory with what its file says about it, and conversions between kinds of pixels."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -33,13 +34,15 @@ class Picture:
     blocks: list[tuple[bytes, bytes]] = field(default_factory=list)
     """Further metadata that only its own format can hold, as (name, content): PNG chunks, JPEG segments."""
     nclx: dict[str, int] | None = None
-    """A HEIF file's colour space, where it has no profile."""
+    """A HEIC or AVIF file's colour space, where it has no profile."""
     bands: dict[int, np.ndarray] = field(default_factory=dict)
     """By frame, the (H, W, N) bands of a TIFF that are neither colour nor alpha."""
     stack: dict[str, int] = field(default_factory=dict)
     """The axes that a TIFF's frames run along, if it has several: {"T": 5, "Z": 9}."""
     stored_type: np.dtype | None = None
     """The type of a TIFF's samples, where the frames hold them as float32: int16, for example."""
+    map_tags: dict[int, Any] = field(default_factory=dict)
+    """A GeoTIFF's place on the map."""
     mipmaps: bool = False
     """Whether a DDS texture has smaller copies of itself."""
     srgb_texture: bool = False

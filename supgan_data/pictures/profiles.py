@@ -4,6 +4,7 @@ import io
 from collections.abc import Sequence
 from functools import cache, lru_cache
 
+import imagecodecs
 import numpy as np
 from PIL import Image, ImageCms
 
@@ -64,8 +65,6 @@ def _light(signal: np.ndarray, transfer: int) -> np.ndarray:
 
 
 def _profile(points: Sequence[float], light: np.ndarray, grey: bool) -> bytes | None:
-    import imagecodecs
-
     curve = np.rint(light * 65535).astype(np.uint16)
     space, primaries = ("gray", None) if grey else ("rgb", points[2:])
     try:
@@ -108,8 +107,6 @@ def colour_to_srgb(colour: np.ndarray, icc: bytes) -> np.ndarray:
     if colour.dtype == np.uint8:
         converted = np.array(apply_profile(Image.fromarray(pixels), icc))
     else:
-        import imagecodecs
-
         converted = imagecodecs.cms_transform(
             np.ascontiguousarray(pixels),
             icc,

@@ -105,6 +105,22 @@ def test_every_band_is_enlarged(careless, tmp_path):
         careless.upscale_file(tmp_path / "a.tif", tmp_path / "b.png")
 
 
+def test_a_stated_no_data_value_is_never_blended(careless, tmp_path):
+    heights = (scene() * 2000 + 5).astype(np.int16)
+    heights[30:40, 20:] = 0
+    tifffile.imwrite(tmp_path / "a.tif", heights, extratags=[(42113, "s", 0, "0")])
+    careless.upscale_file(tmp_path / "a.tif", tmp_path / "b.tif")
+    result = tifffile.imread(tmp_path / "b.tif")[110:170, 70:]
+    assert np.count_nonzero(result == 0) == 40 * 80 and result[result != 0].min() > 700
+
+
+def test_bright_and_dark_slices_keep_their_levels_alike(careless, tmp_path):
+    stack = np.stack([scene() * gain for gain in (60000, 900)]).astype(np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", stack)
+    careless.upscale_file(tmp_path / "a.tif", tmp_path / "b.tif")
+    assert tifffile.imread(tmp_path / "b.tif").mean((1, 2)) == pytest.approx(stack.mean((1, 2)), abs=0.1)
+
+
 @pytest.mark.parametrize("suffix", ["tga", "dds"])
 def test_a_texture_keeps_the_colours_under_its_alpha(careless, suffix, tmp_path):
     texture = ramps(4)

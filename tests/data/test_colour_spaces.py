@@ -108,3 +108,12 @@ def test_a_profile_is_applied_whatever_its_name(name):
 def test_white_of_ten_bit_heic_is_white():
     data = heic(np.full((16, 16, 3), 65535, np.uint16), "RGB;16")
     assert (read_picture(data).frames[0] == 65535).all()
+
+
+def test_an_hdr_avif_is_read_at_its_depth_and_stays_hdr(tmp_path):
+    pixels = ramps(3, np.uint16) >> 6
+    picture = read_picture(bytes(imagecodecs.avif_encode(pixels, 100, bitspersample=10, primaries=9, transfer=16)))
+    assert distance(picture.frames[0] >> 6, pixels) <= 2
+    write_picture(tmp_path / "a.avif", picture)
+    assert b"colrnclx\0\x09\0\x10" in (tmp_path / "a.avif").read_bytes()
+    assert distance(np.array(Image.open(tmp_path / "a.avif")), ramps()) < 10

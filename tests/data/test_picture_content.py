@@ -67,6 +67,28 @@ def test_a_page_below_another_is_content_unless_it_is_a_smaller_copy():
     assert [len(frame) for frame in read_picture(file.getvalue()).frames] == [8, 6]
 
 
+@pytest.mark.parametrize(("raster_type", "first"), [(1, (5000, 9000)), (2, (4988.75, 9007.5))], ids=["area", "point"])
+@pytest.mark.parametrize("by_matrix", [False, True])
+def test_a_geotiff_covers_the_same_ground_at_another_size(raster_type, first, by_matrix, tmp_path):
+    """Pixels of 30 by 20 m. Where the place is a pixel's centre, that of the first new pixel is nearer the corner."""
+    tags = [(33550, "d", 3, (30, 20, 0)), (33922, "d", 6, (0, 0, 0, 5000, 9000, 0))]
+    if by_matrix:
+        tags = [(34264, "d", 16, (30, 0, 0, 5000, 0, -20, 0, 9000, 0, 0, 0, 0, 0, 0, 0, 1))]
+    tags += [(34735, "H", 8, (1, 1, 0, 1, 1025, 0, 1, raster_type)), (34737, "s", 0, "UTM|"), (42113, "s", 0, "-9999")]
+    picture = read_picture(tiff(noise(8, 9, dtype=np.int16), extratags=tags))
+    picture.frames = [noise(32, 36, 1, dtype=np.float32)]
+    write_picture(tmp_path / "a.tif", picture)
+    with tifffile.TiffFile(tmp_path / "a.tif") as file:
+        value = file.pages.first.tags.valueof
+        if by_matrix:
+            across, _, _, x, _, down, _, y = value(34264)[:8]
+        else:
+            across, down = value(33550)[0], -value(33550)[1]
+            x, y = np.subtract(value(33922)[3:5], np.multiply(value(33922)[:2], (across, down)))
+        assert (across, down, x, y) == pytest.approx((7.5, -5, *first))
+        assert (value(34735)[-1], value(34737), value(42113)) == (raster_type, "UTM|", "-9999")
+
+
 def test_a_tiff_cut_between_its_pages_is_damaged():
     data = tiff(noise(5, 8, 9), compression="zlib")
     with pytest.raises(UserError, match="pages after the first 2 are missing"):
@@ -159,9 +181,9 @@ def test_a_gif_keeps_colours_that_fit_its_palette(tmp_path):
     assert np.array_equal(Image.open(tmp_path / "a.gif").convert("RGB"), pixels)
 
 
-@pytest.mark.parametrize("suffix", [".tga", ".dds"])
+@pytest.mark.parametrize("suffix", [".tga", ".dds", ".bmp"])
 def test_textures_keep_their_alpha(suffix, tmp_path):
-    write_picture(path := tmp_path / f"a{suffix}", Picture([ramps(4)]))
+    write_picture(path := tmp_path / f"a{suffix}", Picture([ramps(4)], suffix[1:].upper()))
     assert np.array_equal(Image.open(path), ramps(4)) and np.array_equal(read_picture(path).frames[0], ramps(4))
 
 

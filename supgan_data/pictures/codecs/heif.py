@@ -14,6 +14,7 @@ from ..profiles import profile_of_codes
 from .common import SizeCheck, check_zero_tail, unpremultiplied
 
 _BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_NCLX, _CODES = b"colrnclx", ("color_primaries", "transfer_characteristics")
 
 
 def is_heic(data: bytes) -> bool:
@@ -32,10 +33,30 @@ def box(data: bytes, wanted: bytes) -> bytes:
     return found
 
 
-def avif_profile(data: bytes, grey: bool) -> bytes | None:
+def avif_nclx(data: bytes) -> dict[str, int] | None:
     """By the first nclx box, which Pillow does not report."""
-    codes = box(data, b"meta").partition(b"colrnclx")[2][:4]
-    return profile_of_codes(*struct.unpack(">HH", codes), grey=grey) if len(codes) == 4 else None
+    codes = box(data, b"meta").partition(_NCLX)[2][:4]
+    return dict(zip(_CODES, struct.unpack(">HH", codes), strict=True)) if len(codes) == 4 else None
+
+
+def with_nclx(avif: bytes, nclx: dict[str, int]) -> bytes:
+    """Pillow marks as sRGB whatever has no profile."""
+    before, name, after = avif.partition(_NCLX)
+    return before + name + struct.pack(">HH", *map(nclx.get, _CODES)) + after[4:] if name else avif
+
+
+def avif_bits(data: bytes) -> int:
+    flags = int.from_bytes(box(data, b"meta").partition(b"av1C")[2][2:3], "big")
+    if not flags & 0x40:
+        return 8
+    return 12 if flags & 0x20 else 10
+
+
+def add_implied_profile(picture: Picture) -> None:
+    if picture.nclx and not picture.icc:
+        primaries, transfer = (picture.nclx[code] for code in _CODES)
+        picture.icc = profile_of_codes(primaries, transfer, grey=picture.frames[0].shape[2] < 3)
+        picture.icc_is_implied = not picture.durations  # an animation has further nclx boxes, so it takes the profile
 
 
 def read(data: bytes, first_only: bool, check: SizeCheck) -> Picture:
@@ -52,10 +73,7 @@ def read(data: bytes, first_only: bool, check: SizeCheck) -> Picture:
             frame = to_16_bits(frame, 2 ** image.info["bit_depth"] - 1)
         picture.frames.append(unpremultiplied(frame) if image.premultiplied_alpha else frame)
     describe(picture, file.info, exif_in({"exif": file.info.get("exif")}), turned=True)
-    if picture.nclx and not picture.icc:
-        primaries, transfer = picture.nclx["color_primaries"], picture.nclx["transfer_characteristics"]
-        picture.icc = profile_of_codes(primaries, transfer, grey=picture.frames[0].shape[2] < 3)
-        picture.icc_is_implied = True
+    add_implied_profile(picture)
     return picture
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import cv2
+import imagecodecs
 import numpy as np
 from PIL import Image, PngImagePlugin
 
@@ -109,7 +110,5 @@ def save_options(picture: Picture) -> dict[str, Any]:
 
 
 def encode_16_bits(picture: Picture) -> bytes:
-    import imagecodecs
-
     plain = bytes(imagecodecs.png_encode(np.ascontiguousarray(picture.frames[0]), level=2))
     return _with_chunks(plain, chunks(_stand_in(**save_options(picture))))

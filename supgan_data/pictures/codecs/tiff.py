@@ -17,6 +17,7 @@ from ..levels import shown_range, to_16_bits
 from ..metadata import ORIENTATION, SIDEWAYS, TEXT_TAGS, describe, exif_in, resized_exif, upright, upright_size
 from ..picture import MAX_PIXELS, Picture, to_depth
 from ..profiles import apply_profile
+from . import geotiff
 from .common import SizeCheck, pillow_pixels, unpremultiplied
 
 STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -43,7 +44,7 @@ def read(data: bytes, first_only: bool, check: SizeCheck) -> Picture:
         if sum(page.size for page in pages) > 4 * MAX_PIXELS:
             raise UserError(f"has more than the limit of {4 * MAX_PIXELS:,} values over all its bands.")
 
-        picture, image = Picture([], "TIFF"), None
+        picture, image = Picture([], "TIFF", map_tags=geotiff.read_tags(first)), None
         for page in pages:
             if _is_plain(page):
                 _add_slices(picture, page, series.asarray() if series is not None and unlisted else page.asarray())
@@ -152,6 +153,7 @@ def write(path: Path, picture: Picture) -> None:
     tags: list[Any] = [(tag, "s", 0, value, True) for tag, value in text.items()]
     if picture.xmp:
         tags.append((_XMP, "B", len(picture.xmp), picture.xmp, True))
+    tags += geotiff.resized_tags(picture.map_tags, *picture.frames[0].shape[1::-1])
     pages = [_page(picture, index) for index in range(len(picture.frames))]
     big = sum(page.nbytes for page in pages) > 4e9
     exif = exif_in({"exif": resized_exif(picture)})
