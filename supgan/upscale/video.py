@@ -1,6 +1,5 @@
 """Enlarging a video: one thread decodes ahead and one encodes behind, while the network runs."""
 
-import io
 import logging
 import shutil
 from collections import deque
@@ -25,7 +24,7 @@ from supgan_data.pictures.video.formats import container_of
 from supgan_data.pictures.video.frames import first_frame, read_frames
 from supgan_data.pictures.video.options import VideoOptions
 from supgan_data.pictures.video.source import Index, Span, clock, read_header, scan
-from supgan_data.pictures.video.writing import write_video
+from supgan_data.pictures.video.writing import check_header, write_video
 from supgan_data.storage.files import atomic_path
 from supgan_data.storage.locks import Lock, try_lock
 from supgan_data.storage.threads import read_ahead
@@ -54,7 +53,7 @@ class VideoJob:
             size = upscaler.output_size(video.width, video.height)
             self.encoding = choose_encoding(video, container, size, QUALITY if quality is None else quality, options)
             self.notes = check_tracks(video, self.encoding)
-            write_video(io.BytesIO(), video, self.encoding, self.span, [])
+            check_header(video, self.encoding, self.span)
 
     def run(
         self,
@@ -82,7 +81,7 @@ class VideoJob:
                 self._encode(index, store, show_progress)
                 if not store.frames:
                     raise UserError("has no frame that can be decoded in that time.")
-                write_video(whole, self.video, self.encoding, self.span, store.packets())
+                write_video(whole, self.video, self.span, store)
             if store.fields:
                 tell(f"{self.source}: deinterlaced; each field became a frame.")
             places = store.damage.describe(self.video.origin)

@@ -251,6 +251,23 @@ def test_closed_captions_stay_with_their_frames(upscale, words):
     assert [number_in(frame) for frame in frames] == TEN
 
 
+def test_sound_packets_shorter_than_a_tick_are_all_kept(upscale):
+    with new_clip("a.mkv") as (file, _, packets):
+        track = file.add_stream("flac", 48000, {"frame_size": "40"}, time_base=Fraction(1, 48000))
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000), np.int16), "s16", "stereo")
+        silence.sample_rate, silence.pts, silence.time_base = 48000, 0, Fraction(1, 48000)
+        packets += track.encode(silence) + track.encode(None)
+    assert upscale("a.mkv -o b.mkv") == 0
+    assert packets_in("b.mkv", audio=0) == packets_in("a.mkv", audio=0) and len(packets_in("b.mkv", audio=0)) == 100
+
+
+def test_a_subtitle_that_cannot_be_converted_is_named_and_the_rest_kept(upscale, capsys):
+    with new_clip("a.mkv", 75) as (file, _, packets):
+        packets += add_subtitles(file, [(100, 200, b"One"), (2000, 2100, b"Caf\xe9"), (2500, 2600, b"Three")])
+    assert upscale("a.mkv -o b.mp4") == 1 and "damaged at 0:02.00" in capsys.readouterr().err
+    assert [text for *_, text in subtitles_in("b.mp4")] == ["One", "Three"]
+
+
 def test_a_trimmed_file_keeps_all_of_its_sound_in_another_container(upscale):
     with av.open(clip("whole.mp4", 25, sound="aac")) as whole, av.open("a.mp4", "w") as file:
         tracks = [file.add_stream_from_template(track) for track in whole.streams]

@@ -114,10 +114,12 @@ class Video:
 @contextmanager
 def opened(path: Path) -> Iterator[InputContainer]:
     try:
-        # An absolute path, because FFmpeg takes what stands before a colon for a protocol.
-        container = av.open(str(path.absolute()), "r", container_options={"format_whitelist": DEMUXERS})
+        path.open("rb").close()  # FFmpeg gives the system's error numbers for damaged files too
     except OSError as error:
         raise UserError(f"cannot read: {error.strerror}.") from error
+    try:
+        # An absolute path, because FFmpeg takes what stands before a colon for a protocol.
+        container = av.open(str(path.absolute()), "r", container_options={"format_whitelist": DEMUXERS})
     except av.FFmpegError as error:
         raise UserError("not a video in a known format, or its header is damaged or missing.") from error
     with container:

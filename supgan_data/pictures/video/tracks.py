@@ -26,6 +26,9 @@ class Copy:
         self.source = source
         self.target = self._add_stream(output)
         self._last_dts: int | None = None
+        # Matroska counts milliseconds, and lets short packets share one. A decoder does not mind that either.
+        may_share = output.format.flags & av.format.Flags.ts_nonstrict.value or source.type == "subtitle"
+        self._least_step = 0 if may_share or isinstance(self, ConvertedSound) else 1
         self._run_up = _RUN_UP
         if isinstance(source, AudioStream):  # the header tells players to skip this many samples, so they must stay
             self._run_up += Fraction(source.cctx.initial_padding, source.cctx.sample_rate)
@@ -65,8 +68,10 @@ class Copy:
         elif time not in span or end < shift - self._run_up:
             return []
         if packet.dts is not None:
-            if self._last_dts is not None and packet.dts <= self._last_dts and self.source.type == "audio":
-                return []  # sound that overlaps where the clock was reset
+            if self._last_dts is not None and packet.dts < self._last_dts + self._least_step:
+                if self.source.type != "subtitle":
+                    return []  # it overlaps what came before, as where a clock was reset
+                packet.pts = packet.dts = self._last_dts
             self._last_dts = packet.dts
             packet.dts -= round(shift / tick)
         if packet.pts is not None:
@@ -103,11 +108,7 @@ class ConvertedSound(Copy):
         return stream
 
     def _convert(self, packet: Packet) -> Iterable[Packet]:
-        try:
-            frames = self.source.decode(packet)
-        except av.InvalidDataError:  # a recording may begin in the middle of a packet
-            return []
-        return [encoded for frame in frames for encoded in self.target.encode(frame)]
+        return [encoded for frame in self.source.decode(packet) for encoded in self.target.encode(frame)]
 
     def _rest(self) -> Iterable[Packet]:
         return self.target.encode(None)

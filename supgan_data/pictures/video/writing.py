@@ -1,20 +1,21 @@
 """Putting the result's file together from its picture track and all the rest of the input."""
 
 import heapq
+import io
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
-from typing import BinaryIO
 
 import av
 from av import AudioStream, Packet, VideoStream
 from av.container import InputContainer, OutputContainer
 from av.stream import AttachmentStream, Stream
 
-from .encoding import Encoding
+from .encoding import Encoding, PacketStore
 from .formats import CODECS
-from .source import Span, Video, exact, is_cover, opened, packets, time_of
+from .source import Damage, Span, Video, exact, is_cover, opened, packets, time_of
 from .tracks import ConvertedSound, ConvertedSubtitles, Copy, Tracks, sort_tracks
 
 _OUTDATED_FILE_TAGS = re.compile(r"encoder|software|major_brand|minor_version|compatible_brands", re.IGNORECASE)
@@ -32,21 +33,36 @@ _QUICKTIME_TAGS = re.compile(
 _BADLY_INTERLEAVED_SECONDS = 30  # how far past an excerpt's end its last sound may lie in the file
 
 
-def write_video(
-    target: Path | BinaryIO, video: Video, encoding: Encoding, span: Span, frames: Iterable[Packet]
-) -> None:
-    """With an open file as `target`, only the header is written, which shows whether the muxer takes it."""
+def check_header(video: Video, encoding: Encoding, span: Span) -> None:
+    """Raises now what the encoder or the muxer would raise at the end."""
+    with _begun(io.BytesIO(), video, encoding, span):
+        pass
+
+
+def write_video(target: Path, video: Video, span: Span, store: PacketStore) -> None:
+    """Sound or subtitles that cannot be converted count towards the store's damage."""
+    with _begun(str(target.absolute()), video, store.encoding, span) as (source, picture, carriers):
+        assert isinstance(picture.container, OutputContainer)
+        others = _carried(source, video, carriers, span, store.encoding.shift, store.damage)
+        for packet in heapq.merge(_addressed(store.packets(), picture), others, key=_decode_time):
+            picture.container.mux(packet)
+
+
+@contextmanager
+def _begun(
+    target: str | io.BytesIO, video: Video, encoding: Encoding, span: Span
+) -> Iterator[tuple[InputContainer, VideoStream, dict[int, Copy]]]:
+    """The input, and the result's picture track and other tracks, once the result's header is written."""
     container = encoding.container
     with opened(video.path) as source:
         tags = _without(_OUTDATED_FILE_TAGS, source.metadata)
         options = dict(container.options)
         if container.muxer in ("mp4", "mov"):
-            options["movflags"] = "+faststart" if isinstance(target, Path) else "-faststart"
+            options["movflags"] = "+faststart" if isinstance(target, str) else "-faststart"
             # The muxer writes either tags of any name, or the usual boxes, among which is the cover picture's.
             if _without(_QUICKTIME_TAGS, tags) and not any(map(is_cover, source.streams)):
                 options["movflags"] += "+use_metadata_tags"
-        file = str(target.absolute()) if isinstance(target, Path) else target
-        with av.open(file, "w", container.muxer, container_options=options) as output:
+        with av.open(target, "w", container.muxer, container_options=options) as output:
             output.metadata.update(tags)
             picture = _add_picture(output, source.streams[video.stream], encoding)
             carriers = _add_others(output, sort_tracks(source, video, container), video, span)
@@ -55,10 +71,7 @@ def write_video(
                 for holder in (output, picture):
                     holder.metadata.pop("timecode", None)  # it is that of the input's first frame
             output.start_encoding()
-            if isinstance(target, Path):
-                others = _carried(source, video, carriers, span, encoding.shift)
-                for packet in heapq.merge(_addressed(frames, picture), others, key=_decode_time):
-                    output.mux(packet)
+            yield source, picture, carriers
 
 
 def _without(unwanted: re.Pattern[str], tags: dict[str, str]) -> dict[str, str]:
@@ -128,14 +141,19 @@ def _addressed(frames: Iterable[Packet], stream: Stream) -> Iterator[Packet]:
 
 
 def _carried(
-    source: InputContainer, video: Video, carriers: dict[int, Copy], span: Span, shift: Fraction
+    source: InputContainer, video: Video, carriers: dict[int, Copy], span: Span, shift: Fraction, damage: Damage
 ) -> Iterator[Packet]:
     if not carriers:
         return
     for packet in packets(source, video):
+        time = time_of(packet) or video.origin
         if carrier := carriers.get(packet.stream_index):
-            yield from carrier.carry(packet, span, shift)
-        elif (time := time_of(packet)) and span.ends_by(time - _BADLY_INTERLEAVED_SECONDS):
+            try:
+                yield from carrier.carry(packet, span, shift)
+            except av.FFmpegError:
+                if time > video.origin + 1:  # a recording may begin in the middle of a packet
+                    damage.add(time)
+        elif span.ends_by(time - _BADLY_INTERLEAVED_SECONDS):
             break
     for carrier in carriers.values():
         yield from carrier.finish()
