@@ -1,7 +1,7 @@
 """A video through `Upscaler.upscale_file`, against a loop that feeds the plain forward pass into the same encoder.
 
-python benchmarks/video.py [DEVICE [CLIP]] prints the figures alone. With a clip, it instead measures the bundled model's
-flicker in the first seconds of that clip.
+python benchmarks/video.py [DEVICE] prints that figure. With a CLIP after the device, it measures how the bundled model
+flickers in the first seconds of that clip.
 """
 
 import statistics

@@ -59,11 +59,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from supgan.upscale.batch import JobRunner
-    from supgan.upscale.plan import by_kind, make_plan
+    from supgan.upscale.plan import make_plan
     from supgan.upscale.results import ResultFolder
     from supgan.upscale.sharing import own_share
     from supgan.upscale.upscaler import Upscaler
     from supgan_data.errors import UserError
+    from supgan_data.listing.folders import by_kind
     from supgan_data.pictures.video.options import VideoOptions
 
     if args.quality is not None and not 1 <= args.quality <= 100:

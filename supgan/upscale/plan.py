@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from supgan_data.errors import UserError
-from supgan_data.listing.folders import find_files, is_picture_name
+from supgan_data.listing.folders import by_kind, find_files, is_picture_name, kind_of
 from supgan_data.pictures.formats import COMPARISON_SUFFIX, FORMATS, IMAGE_SUFFIXES, format_of
 from supgan_data.pictures.video.formats import CONTAINER_SUFFIXES, VIDEO_SUFFIXES, container_of, is_video, require_pyav
 from supgan_data.pictures.video.options import VideoOptions
@@ -123,7 +123,7 @@ def _find_sources(inputs: Sequence[Path], output: Path, passed_over: Counter[str
         if not path.resolve().is_relative_to(results):  # earlier results inside the input folder are no inputs
             files = [name for name in files if not (path / name).parent.resolve().is_relative_to(results)]
         names = [name for name in files if _is_input(name)]
-        others = Counter(_kind(name) for name in files if not _is_input(name))
+        others = Counter(kind_of(name.name) for name in files if not _is_input(name))
         if not names:
             only = f", only {by_kind(others)}" if others else ""
             raise UserError(
@@ -137,15 +137,6 @@ def _find_sources(inputs: Sequence[Path], output: Path, passed_over: Counter[str
 
 def _is_input(name: Path) -> bool:
     return is_picture_name(name.name) or is_video(name)
-
-
-def _kind(name: Path) -> str:
-    return COMPARISON_SUFFIX if name.name.endswith(COMPARISON_SUFFIX) else name.suffix.lower()
-
-
-def by_kind(endings: Counter[str]) -> str:
-    """Such as "12 .cr2, 1 .pdf"."""
-    return ", ".join(f"{number} {ending or 'without an ending'}" for ending, number in endings.most_common())
 
 
 def numbered_names(path: Path) -> Iterator[Path]:

@@ -33,7 +33,7 @@ from support.clips import (
 )
 from support.networks import nearest_network, saved
 
-from supgan import Upscaler
+from supgan import Upscaler, UserError
 from supgan.cli import main
 from supgan_data.listing.folders import find_files
 from supgan_data.pictures.video import encoding
@@ -266,6 +266,33 @@ def test_a_subtitle_that_cannot_be_converted_is_named_and_the_rest_kept(upscale,
         packets += add_subtitles(file, [(100, 200, b"One"), (2000, 2100, b"Caf\xe9"), (2500, 2600, b"Three")])
     assert upscale("a.mkv -o b.mp4") == 1 and "damaged at 0:02.00" in capsys.readouterr().err
     assert [text for *_, text in subtitles_in("b.mp4")] == ["One", "Three"]
+
+
+def test_damaged_sound_is_named_and_does_not_cost_the_video(upscale, capsys):
+    with new_clip("a.ts", 50) as (file, _, packets):
+        packets += add_sound(file, "aac", 2)
+    with av.open("a.ts") as file, av.open("b.ts", "w") as damaged:
+        tracks = [damaged.add_stream_from_template(track) for track in file.streams]
+        for packet in file.demux():
+            if packet.size:
+                if packet.stream.type == "audio" and 1.5 < packet.pts * packet.time_base < 1.55:
+                    packet.update(bytes(packet)[:1] + b"\xf0" + bytes(packet)[2:6] + b"\xff" + bytes(packet)[7:])
+                packet.stream = tracks[packet.stream_index]
+                damaged.mux(packet)
+    assert upscale("b.ts -o b.mp4") == 1 and "damaged at 0:01.5" in capsys.readouterr().err
+    assert numbers_in("b.mp4") == [*range(50)] and packets_in("b.mp4", audio=0)[-1][0] > 1900
+
+
+def test_upscale_file_takes_videos(model, tmp_path, caplog):
+    upscaler = Upscaler(model, device="cpu", scale=2)
+    source = clip(tmp_path / "a.mp4", sound="aac")
+    upscaler.upscale_file(source, tmp_path / "out" / "b.webm", codec="av1", quality=80, start=0.2, length=0.1)
+    assert os.listdir(tmp_path / "out") == ["b.webm"] and codecs_in(tmp_path / "out/b.webm") == ["av1", "opus"]
+    assert numbers_in(tmp_path / "out/b.webm") == [5, 6, 7] and frames_in(tmp_path / "out/b.webm")[0].width == 64
+    assert "converted to opus" in caplog.text and "SVT_LOG" not in os.environ and av.logging.get_level() is None
+    for target, cause in ((source, "never overwritten"), (tmp_path / "a.png", "not a name for a video")):
+        with pytest.raises(UserError, match=cause):
+            upscaler.upscale_file(source, target)
 
 
 def test_a_trimmed_file_keeps_all_of_its_sound_in_another_container(upscale):

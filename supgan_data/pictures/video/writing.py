@@ -40,12 +40,17 @@ def check_header(video: Video, encoding: Encoding, span: Span) -> None:
 
 
 def write_video(target: Path, video: Video, span: Span, store: PacketStore) -> None:
-    """Sound or subtitles that cannot be converted count towards the store's damage."""
+    """Sound or subtitles that cannot be carried over count towards the store's damage."""
     with _begun(str(target.absolute()), video, store.encoding, span) as (source, picture, carriers):
         assert isinstance(picture.container, OutputContainer)
         others = _carried(source, video, carriers, span, store.encoding.shift, store.damage)
         for packet in heapq.merge(_addressed(store.packets(), picture), others, key=_decode_time):
-            picture.container.mux(packet)
+            try:
+                picture.container.mux(packet)
+            except av.FFmpegError as error:  # the muxer parses some kinds of sound, such as a broadcast's AAC
+                if packet.stream is picture or isinstance(error, OSError):
+                    raise
+                store.damage.add((time_of(packet) or Fraction(0)) + store.encoding.shift)
 
 
 @contextmanager
