@@ -59,7 +59,7 @@ def _forward_case(name: str, net: nn.Module, width: int, height: int, device: to
     with tempfile.TemporaryDirectory() as folder:
         torch.save({"params": net.state_dict()}, f"{folder}/net.pth")
         engine = Engine(load_generator(f"{folder}/net.pth"), device)
-    engine.tune()  # as any job does after its first two seconds
+    engine.tune(height, width)  # as any job does after its first two seconds
     stock = net.eval().to(device, engine.dtype)
     image = torch.rand(1, 3, height, width, device=device)
     plain = image.to(engine.dtype)

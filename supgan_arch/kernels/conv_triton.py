@@ -29,10 +29,14 @@ def _add_bias_and_activate(  # type: ignore[no-untyped-def]
 
 
 class Chain(nn.Module):
-    """Convolutions in a row, each followed by a leaky ReLU with these slopes, one for each channel, if any."""
+    """Convolutions in a row, each followed by a leaky ReLU with these slopes, one for each channel, if any.
 
-    def __init__(self, layers: Sequence[tuple[nn.Conv2d, Tensor | None]]) -> None:
+    With `double`, each pixel of the input is first repeated 2×2.
+    """
+
+    def __init__(self, layers: Sequence[tuple[nn.Conv2d, Tensor | None]], double: bool = False) -> None:
         super().__init__()
+        self.double_first = double
         self.layers = []
         for conv, slopes in layers:
             ones = torch.ones(conv.out_channels, device=conv.weight.device)
@@ -40,6 +44,8 @@ class Chain(nn.Module):
             self.layers.append((conv.weight.detach(), bias, ones if slopes is None else slopes.float()))
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.double_first:
+            x = F.interpolate(x, scale_factor=2.0)
         for weight, bias, slopes in self.layers:
             x = F.conv2d(x, weight, padding=1).contiguous(memory_format=torch.channels_last)
             pixels, columns = x.numel() // len(bias), triton.next_power_of_2(len(bias))

@@ -1,21 +1,34 @@
 """Choosing a device, and its settings."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 
 from supgan_data.errors import UserError
+from supgan_model.hardware import computes_in_bfloat16 as computes_in_bfloat16
+from supgan_model.hardware import usable_gpus, why_no_gpu
 
 
 def best_device(name: str | torch.device | None = None) -> torch.device:
     """The device of that name, or else CUDA, Apple's MPS or the CPU."""
     if name in (None, "auto"):
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        name = "cuda" if usable_gpus() else "mps" if torch.backends.mps.is_available() else "cpu"
+        if name == "cpu" and (reason := why_no_gpu()):
+            _announce(f"{reason} Running on the CPU.")
+    elif str(name).startswith("cuda") and (reason := why_no_gpu()):
+        raise UserError(f"device {name}: {reason}")
     try:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise UserError(f"device {name}: this machine has no such device. Try cpu.") from error
+
+
+@cache
+def _announce(message: str) -> None:
+    print(message, file=sys.stderr)
 
 
 def is_out_of_memory(error: Exception) -> bool:
@@ -34,10 +47,3 @@ def arithmetic(*, tf32: bool = True) -> Iterator[None]:
         yield
     finally:
         cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = before
-
-
-def computes_in_bfloat16(device: torch.device) -> bool:
-    """Whether its hardware does. Elsewhere bfloat16 is emulated, and far slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

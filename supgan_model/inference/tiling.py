@@ -56,7 +56,7 @@ def tiles(height: int, width: int, side: int, margin: int, multiple: int = 1) ->
     return [(row, column) for row in rows for column in columns]
 
 
-_SMALLEST_CORE = 16
+SMALLEST_CORE = 16
 
 
 @dataclass
@@ -69,29 +69,44 @@ class Tiler:
     """Of a tile with its margins. It shrinks, for good, when memory runs out."""
     margin: int = MARGIN
     multiple: int = 1
+    prepare: Callable[[Tensor], object] = lambda image: None
+    """Called with the whole picture before each tile. If it changes `side`, the picture starts again."""
+
+    def plan(self, height: int, width: int) -> list[tuple[Span, Span]]:
+        return tiles(height, width, self.side, self.margin, self.multiple)
 
     def run(self, image: Tensor, keep: Callable[[slice, slice, Tensor], None]) -> None:
-        """Call `keep(rows, columns, part)` for parts that cover the result; some twice, if memory runs out."""
+        """Call `keep(rows, columns, part)` for parts that cover the result; some twice, if the tiles change size."""
         height, width = image.shape[-2:]
         while True:
-            plan = tiles(height, width, self.side, self.margin, self.multiple)
             try:
-                for rows, columns in plan:
-                    part = self.forward(image[..., rows.seen, columns.seen])
-                    part = part[..., rows.in_tile(self.scale), columns.in_tile(self.scale)]
-                    keep(rows.in_result(self.scale), columns.in_result(self.scale), part)
-                    del part  # before the next tile needs the memory
-                return
+                if self._run_plan(image, keep):
+                    return
             except (RuntimeError, MemoryError, UserError) as error:  # the last from a tiler inside `forward`
                 if not is_out_of_memory(error):
                     raise
-                side = min(self.side, round((plan[0][0].stop * plan[0][1].stop) ** 0.5))
-                smallest = 2 * self.margin + _SMALLEST_CORE
+                rows, columns = self.plan(height, width)[0]
+                side = min(self.side, round((rows.stop * columns.stop) ** 0.5))
+                smallest = 2 * self.margin + SMALLEST_CORE
                 if side <= smallest:
                     raise UserError("out of memory even with the smallest tiles. Free some, or use the CPU.") from None
                 self.side = max(smallest, side * 2 // 3)
             if torch.cuda.is_initialized():
                 torch.cuda.empty_cache()  # here, where the error no longer holds the failed tile's tensors
+
+    def _run_plan(self, image: Tensor, keep: Callable[[slice, slice, Tensor], None]) -> bool:
+        """False if the plan changed on the way."""
+        height, width = image.shape[-2:]
+        side = self.side
+        for rows, columns in self.plan(height, width):
+            self.prepare(image)
+            if self.side != side:
+                return False
+            part = self.forward(image[..., rows.seen, columns.seen])
+            part = part[..., rows.in_tile(self.scale), columns.in_tile(self.scale)]
+            keep(rows.in_result(self.scale), columns.in_result(self.scale), part)
+            del part  # before the next tile needs the memory
+        return True
 
     def whole(self, image: Tensor) -> Tensor:
         """The result as one float32 tensor, on the device that `image` is on."""

@@ -6,7 +6,7 @@ from support.networks import BUILDERS, engine_of, random_network, saved
 
 from supgan import Upscaler
 from supgan.cli import main
-from supgan_model.inference import engine as engine_module
+from supgan_model.inference.backends import cuda
 from supgan_model.inference.engine import Engine
 from supgan_model.networks.generator import load_generator
 
@@ -15,35 +15,40 @@ CUDA = torch.device("cuda", 0)
 LEVEL = 1 / 255
 
 
+@pytest.fixture
+def no_race(monkeypatch):
+    monkeypatch.setattr(cuda.FusedKernels, "race_seconds", 0)
+
+
 def largest_difference(result, expected):
     return (result.cpu().clamp(0, 1) - expected.clamp(0, 1)).abs().max()
 
 
 @pytest.mark.parametrize("tuned", [False, True])
 @pytest.mark.parametrize("kind", BUILDERS)
-def test_half_precision_kernels_and_graphs_agree_with_the_cpu(kind, tuned, tmp_path):
+def test_half_precision_kernels_and_graphs_agree_with_the_cpu(kind, tuned, tmp_path, no_race):
     generator = load_generator(saved(random_network(kind), tmp_path))
     engine = Engine(generator, CUDA)
     if tuned:
         engine.tune()
-        assert engine.rewritten
+        assert isinstance(engine.backend, cuda.FusedKernels)
     for _ in range(5):  # the third round captures graphs, and later ones replay them in turn, on new pixels
         images = [torch.rand(1, 3, *size) for size in ((37, 50), (24, 9), (1, 1), (7, 1), (1, 7))]
         results = [engine.forward(image) for image in images]
         for image, result in zip(images, results, strict=True):
             assert largest_difference(result, generator(image)) < 2 * LEVEL
     assert engine.dtype == torch.float16
-    assert bool(engine._graphs) or not tuned
+    assert not tuned or engine.backend.graphs
 
 
 def test_a_long_job_tunes_itself(tmp_path, monkeypatch):
-    monkeypatch.setattr(engine_module, "_TUNE_AFTER_SECONDS", 0)
+    monkeypatch.setattr(cuda, "_DUE_AFTER_SECONDS", 0)
     engine = Engine(load_generator(saved(random_network("rrdb"), tmp_path)), CUDA, "float32")
     image = torch.rand(1, 3, 20, 30)
-    first = engine.forward(image)
-    assert not engine.rewritten
-    assert largest_difference(engine.forward(image), first.cpu()) < LEVEL
-    assert engine.rewritten
+    first = engine.enlarge(image)
+    assert not isinstance(engine.backend, cuda.Graphs)
+    assert largest_difference(engine.enlarge(image), first) < LEVEL
+    assert isinstance(engine.backend, cuda.Graphs)
 
 
 @pytest.mark.parametrize("tuned", [False, True])
@@ -100,7 +105,7 @@ def test_enlarge_takes_a_cpu_image_and_a_gpu_network():
 
 
 def test_graphs_are_captured_while_threads_read_and_write(tmp_path, monkeypatch):
-    monkeypatch.setattr(engine_module, "_TUNE_AFTER_SECONDS", 0)
+    monkeypatch.setattr(cuda, "_DUE_AFTER_SECONDS", 0)
     model = saved(random_network("compact"), tmp_path)
     images = np.random.default_rng(0).integers(0, 256, (12, 40, 50, 3), np.uint8)
     (tmp_path / "in").mkdir()
@@ -113,7 +118,7 @@ def test_graphs_are_captured_while_threads_read_and_write(tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("weights", ["RealESRGAN_x4plus.pth", "realesr-animevideov3.pth"])
-def test_fused_kernels_lose_no_more_than_plain_float16_with_trained_weights(weights, assets):
+def test_fused_kernels_lose_no_more_than_plain_float16_with_trained_weights(weights, assets, no_race):
     generator = load_generator(assets / "weights" / weights)
     photo = np.array(Image.open(sorted((assets / "kodak").iterdir())[4]).convert("RGB"))[100:260, 200:360]
     image = torch.from_numpy(photo).permute(2, 0, 1)[None] / 255

@@ -1,24 +1,23 @@
 import copy
-import importlib.util
 
 import pytest
 import torch
 from basicsr.archs.swinir_arch import SwinIR
 from hypothesis import given
 from hypothesis import strategies as st
-from support.networks import BUILDERS, engine_of, random_network, saved
+from support.gpus import fake_gpus  # noqa: F401
+from support.networks import engine_of, random_network, saved
 from torch import nn
 from torch.nn import functional as F
 
-from supgan_arch.kernels import winograd
-from supgan_arch.mfeb_arch import LightHead
+from supgan_arch.mfeb_arch import MFEBGenerator
 from supgan_arch.pam_srgan_arch import PAMSRGANGenerator
 from supgan_data.errors import UserError
-from supgan_model.inference.backends import rewriting
+from supgan_model.inference import devices, memory
 from supgan_model.inference.devices import best_device
 from supgan_model.inference.engine import Engine
 from supgan_model.inference.tiling import Tiler, spans
-from supgan_model.networks.generator import load_generator
+from supgan_model.networks.generator import LoadedGenerator, load_generator
 
 CPU = torch.device("cpu")
 sides = st.integers(1, 70)
@@ -100,37 +99,55 @@ def test_tiles_share_a_networks_grid(kind, monkeypatch):
     assert len(calls) > 2
 
 
-@pytest.fixture(scope="module", params=BUILDERS)
-def generator(request, tmp_path_factory):
-    return load_generator(saved(random_network(request.param), tmp_path_factory.mktemp("net")))
+def test_a_grey_model_takes_the_colours_one_by_one():
+    net, image = nn.Sequential(nn.Conv2d(1, 4, 3, padding=1), nn.PixelShuffle(2)), torch.rand(1, 3, 5, 6)
+    engine = Engine(LoadedGenerator(net, arch={"num_in_ch": 1}), CPU)
+    torch.testing.assert_close(engine.enlarge(image), net(image.transpose(0, 1)).transpose(0, 1))
 
 
-@given(height=st.integers(1, 20), width=st.integers(1, 90), strip=st.sampled_from([1, 600, 6144]))
-def test_the_fast_cpu_path_agrees_with_the_plain_network(generator, height, width, strip):
-    image = torch.rand(1, 3, height, width)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(winograd, "_STRIP_PIXELS", strip)
-        torch.testing.assert_close(
-            Engine(generator, CPU).forward(image).clamp(0, 1), generator(image), atol=2e-5, rtol=0
-        )
+def test_the_memory_that_a_network_holds_at_once_is_measured():
+    net = nn.Sequential(nn.Conv2d(3, 100, 1), nn.ReLU(), nn.Conv2d(100, 10, 1), nn.ReLU(), nn.Conv2d(10, 3, 1))
+    assert memory.bytes_per_pixel(LoadedGenerator(net), CPU) == 1.25 * 2 * 100 * 4
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="the compiled kernels are tested instead")
-def test_the_gpu_kernels_agree_with_the_plain_network_in_tritons_interpreter(generator, monkeypatch):
-    pytest.importorskip("supgan_arch.kernels.dense_triton")  # needs Triton, and must not be imported as interpreted
-    monkeypatch.setenv("TRITON_INTERPRET", "1")
-    spec = importlib.util.find_spec("supgan_arch.kernels.conv_triton")
-    kernels = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(kernels)
-    fast, image = rewriting.rewrite(copy.deepcopy(generator), kernels, on_cpu=False), torch.rand(1, 3, 5, 7)
-    assert any(isinstance(module, kernels.Chain | LightHead) for module in fast.modules())
-    torch.testing.assert_close(fast(image).clamp(0, 1), generator(image), atol=1e-5, rtol=0)
+@pytest.mark.parametrize(("free", "shrinks"), [(24e9, False), (2e9, True)])
+def test_the_first_tile_on_a_gpu_fits_its_free_memory(free, shrinks, fake_gpus, tmp_path):  # noqa: F811
+    fake_gpus.free = free
+    engine = Engine(load_generator(saved(random_network("rrdb"), tmp_path)), torch.device("cuda", 0))
+    sizes = []
+
+    def forward(tile):
+        sizes.append(tile[0, 0].numel())
+        return torch.zeros(()).expand(1, 3, 4 * tile.shape[2], 4 * tile.shape[3])
+
+    engine.tiler.forward = forward
+    engine.tiler.run(torch.zeros(1, 3, 1000, 1000), lambda *_: None)
+    two_maps = 2 * 32 * 16 * 2  # bytes for each input pixel: 32 channels of float16 at ×4
+    assert (len(sizes) > 1) == shrinks
+    assert free / 12 < max(sizes) * two_maps < free
 
 
-def test_a_cpu_without_onednn_gets_the_same_result(generator, monkeypatch):
-    monkeypatch.setattr("supgan_model.inference.engine._has_onednn", lambda: False)
-    image = torch.rand(1, 3, 9, 13)
-    torch.testing.assert_close(Engine(generator, CPU).forward(image).clamp(0, 1), generator(image))
+def test_a_large_picture_on_a_cpu_spends_little_on_margins():
+    net = MFEBGenerator(trunk="plain", num_block=10, upsampler="light")
+    engine, sizes = Engine(LoadedGenerator(net), CPU), []
+
+    def forward(tile):
+        sizes.append(tile[0, 0].numel())
+        return torch.zeros(()).expand(1, 3, 4 * tile.shape[2], 4 * tile.shape[3])
+
+    engine.tiler.forward = forward
+    engine.tiler.run(torch.zeros(()).expand(1, 3, 3000, 4000), lambda *_: None)
+    assert 12e6 < sum(sizes) < 1.1 * 12e6
+
+
+def test_a_gpu_that_cannot_be_used_is_announced_or_refused(monkeypatch, capsys):
+    monkeypatch.setattr(devices, "usable_gpus", lambda: 0)
+    monkeypatch.setattr(devices, "why_no_gpu", lambda: "No kernels for this V100.")
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    assert best_device() == best_device("auto") == best_device("cpu") == CPU
+    assert capsys.readouterr().err == "No kernels for this V100. Running on the CPU.\n"
+    with pytest.raises(UserError, match="V100"):
+        best_device("cuda:0")
 
 
 def test_overflow_in_half_precision_is_redone_in_float32(tmp_path):
@@ -139,7 +156,7 @@ def test_overflow_in_half_precision_is_redone_in_float32(tmp_path):
     net.body[2].weight *= 100
     net.body[4].weight /= 3e6
     engine = Engine(load_generator(saved(net, tmp_path)), CPU, "float16")
-    torch.testing.assert_close(engine.forward(image), net(image), atol=1e-4, rtol=0)
+    torch.testing.assert_close(engine.forward(image).clamp(0, 1), net(image).clamp(0, 1), atol=1e-4, rtol=0)
     assert engine.dtype == torch.float32
 
 

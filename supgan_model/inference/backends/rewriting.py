@@ -16,7 +16,7 @@ from supgan_arch.mfeb_arch import ESRGANHead, MFEBGenerator, PlainTrunk
 from supgan_model.inference.tiling import Tiler
 from supgan_model.networks.generator import LoadedGenerator
 
-_HEAD_SIDE = 48  # an ESRGAN's upsampler holds 4 kB for each input pixel in every layer
+_HEAD_SIDE = 100  # an ESRGAN's upsampler holds 4 kB for each input pixel in every layer
 _HEAD_REACH = 2
 
 
@@ -34,18 +34,14 @@ def is_known(net: nn.Module) -> bool:
     return _kind(net) is not None
 
 
-def rewrite(generator: LoadedGenerator, kernels: ModuleType | None, *, on_cpu: bool) -> nn.Module:
+def rewrite(generator: LoadedGenerator, kernels: ModuleType, *, on_cpu: bool) -> nn.Module:
     """What to call in place of a known `generator`, which is changed."""
     net: Any = generator.net
     kind = _kind(net)
     if kind == "compact":
-        # Three channels are too few to repay Winograd's transforms.
-        plain = len(net.body) if kernels is None else 2 * on_cpu
-        layers = list(net.body)
-        return _Compact(nn.Sequential(*layers[:plain], *_chained(layers[plain:], kernels)), net.upscale)
+        return _Compact(_chained(net.body, kernels), net.upscale)
     if kind == "mfeb":
-        if not isinstance(net.trunk, PlainTrunk):
-            net.trunk = _trunk(net.trunk, kernels)
+        net.trunk = _chained(net.trunk, kernels) if isinstance(net.trunk, PlainTrunk) else _trunk(net.trunk, kernels)
         if isinstance(head := net.head, ESRGANHead):
             double, activation = nn.Upsample(scale_factor=2), nn.LeakyReLU(SLOPE, inplace=True)
             layers = [double, head.up1, activation, double, head.up2, activation, head.refine, activation, head.out]
@@ -57,20 +53,23 @@ def rewrite(generator: LoadedGenerator, kernels: ModuleType | None, *, on_cpu: b
     return generator
 
 
-def _trunk(rrdbs: nn.Module, kernels: ModuleType | None) -> nn.Module:
+def _trunk(rrdbs: nn.Module, kernels: ModuleType) -> nn.Module:
     convs = [module for module in rrdbs.modules() if isinstance(module, nn.Conv2d)]
-    if kernels is None or not convs or not kernels.Trunk.takes(convs[0]):
+    if not convs or not kernels.Trunk.takes(convs[0]):
         return rrdbs
     return kernels.Trunk([convs[start : start + 5] for start in range(0, len(convs), 5)])
 
 
-def _chained(layers: Iterable[nn.Module], kernels: Any) -> list[nn.Module]:
+def _chained(layers: Iterable[nn.Module], kernels: ModuleType) -> nn.Sequential:
     """`layers`, with each run of alternating convolutions and activations as one `kernels.Chain`."""
-    result: list[nn.Module] = []
+    result, double = nn.Sequential(), False
     for resizes, group in groupby(layers, lambda layer: isinstance(layer, nn.Upsample)):
         run: list[Any] = list(group)
-        pairs = zip(run[::2], [*run[1::2], None], strict=False)
-        result += run if resizes else [kernels.Chain([(conv, _slopes(act, conv)) for conv, act in pairs])]
+        if not resizes:
+            pairs = zip(run[::2], [*run[1::2], None], strict=False)
+            result.append(kernels.Chain([(conv, _slopes(act, conv)) for conv, act in pairs], double))
+        elif not (double := [layer.scale_factor for layer in run] == [2]):
+            result.extend(run)
     return result
 
 
@@ -98,9 +97,9 @@ class _Compact(nn.Module):
 class _Upsampler(nn.Module):
     """An ESRGAN's last layers, whose features are the largest by far: fused on a GPU, in small tiles on a CPU."""
 
-    def __init__(self, layers: list[nn.Module], scale: int, kernels: ModuleType | None, on_cpu: bool) -> None:
+    def __init__(self, layers: list[nn.Module], scale: int, kernels: ModuleType, on_cpu: bool) -> None:
         super().__init__()
-        self.layers = nn.Sequential(*(layers if on_cpu else [*_chained(layers[:-1], kernels), layers[-1]]))
+        self.layers = _chained(layers, kernels) if on_cpu else _chained(layers[:-1], kernels).append(layers[-1])
         self.tiler = Tiler(self.layers, scale, _HEAD_SIDE, _HEAD_REACH) if on_cpu else None
 
     def forward(self, features: Tensor, image: Tensor | None = None) -> Tensor:

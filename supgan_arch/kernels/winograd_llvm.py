@@ -1,0 +1,186 @@
+"""One convolution by Winograd's method, as a kernel for `llvm.py`.
+
+The picture is cut into overlapping patches of 8×8 pixels. Each is *spread* into its values at 64 points, where the
+convolution is one matrix product over the channels, and the products are *gathered* into the 6×6 pixels that a 3×3
+kernel gives, or the 4×4 of a 5×5 one. That takes 1/5 or 1/6 of the multiplications. A thread takes a few patches at a
+time through all three steps, so that they stay in its cache.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .llvm import Code, Value
+
+SIDE = 8
+POINTS = SIDE**2
+_ROOTS = (1.0, 2.0, 0.5)  # along one axis the points are 0, these and their negatives, and infinity
+
+
+class Job(NamedTuple):
+    """The kernel's arguments. A pixel's channels are adjacent, and strides count floats."""
+
+    next_batch: Any
+    next_thread: Any
+    source: Any
+    source_row: Any
+    source_pixel: Any
+    target: Any
+    target_row: Any
+    target_pixel: Any
+    addend: Any
+    addend_row: Any
+    addend_pixel: Any
+    weights: Any
+    """(64 points, panels, inputs, the outputs of a panel)"""
+    bias: Any
+    slopes: Any
+    zeros: Any
+    scratch: Any
+    scratch_thread: Any
+    spread_point: Any
+    spread_patch: Any
+    product_point: Any
+    product_patch: Any
+    inputs: Any
+    outputs: Any
+    height: Any
+    width: Any
+    source_height: Any
+    top: Any
+    """The row of the source that the target's first row is centred on."""
+    doublings: Any
+    """1 if each pixel of the source stands for 2×2. Heights and widths are of the doubled picture."""
+    batch: Any
+    """How many patches a thread takes at a time."""
+
+
+_ADDRESSES = ("source", "target", "addend", "weights", "bias", "slopes", "zeros", "scratch")
+
+
+@cache
+def kernel_transform(size: int) -> Tensor:
+    """(64, size²): from a kernel's taps to its values at the points."""
+    points = torch.tensor([0.0, *(sign * root for root in _ROOTS for sign in (1, -1))], dtype=torch.float64)
+    lagrange = (points[:, None] - points).fill_diagonal_(1).prod(1, keepdim=True)
+    matrix = torch.cat((points[:, None] ** torch.arange(size) / lagrange, torch.eye(size)[-1:]))
+    return torch.kron(matrix, matrix).float()
+
+
+def _spread(x: list[Value]) -> list[Value]:
+    """Eight pixels in a line to eight points. Each row is the polynomial that vanishes at all other points."""
+    result = [(x[6] - x[0]) + (x[2] - x[4]) * 5.25]
+    for root in _ROOTS:
+        first, second = (other**2 for other in _ROOTS if other != root)
+        even, odd = (x[i + 4] - x[i + 2] * (first + second) + x[i] * (first * second) for i in (2, 1))
+        result += [even + odd * root, even - odd * root]
+    return [*result, (x[7] - x[1]) + (x[3] - x[5]) * 5.25]
+
+
+def _gather(x: list[Value], count: int) -> list[Value]:
+    """Eight points to `count` pixels in a line: the sum of each point's value times its powers."""
+    even, odd = [x[i] + x[i + 1] for i in (1, 3, 5)], [x[i] - x[i + 1] for i in (1, 3, 5)]
+    result = []
+    for power in range(count):
+        one, two, half = odd if power % 2 else even
+        result.append(one + two * 2.0**power + half * 0.5**power)
+    return [result[0] + x[0], *result[1:-1], result[-1] + x[7]]
+
+
+class Convolution:
+    """Records the kernel for `size`×`size` taps. A panel is `vectors` vectors of outputs, `rows` patches at once."""
+
+    def __init__(self, code: Code, size: int, vectors: int, rows: int) -> None:
+        self.code, self.size, self.vectors, self.rows = code, size, vectors, rows
+        self.step = SIDE + 1 - size
+        numbers = {name: code.argument(index) for index, name in enumerate(Job._fields) if index >= 2}
+        self.job = job = Job(None, None, **numbers | {name: code.address(numbers[name]) for name in _ADDRESSES})
+
+        self.spreads = job.scratch + code.take_ticket(Job._fields.index("next_thread")) * job.scratch_thread
+        self.products = self.spreads + job.spread_point * POINTS
+        self.waste = self.products + job.product_point * POINTS  # for the pixels of a patch that are off the picture
+        self.across = (job.width + (self.step - 1)) // self.step
+        patches = (job.height + (self.step - 1)) // self.step * self.across
+        for batch in code.shared_range((patches + job.batch - 1) // job.batch, Job._fields.index("next_batch")):
+            first = batch * job.batch
+            count = code.minimum(patches - first, job.batch)
+            for patch in code.range(count):
+                self.spread(first + patch, self.spreads + patch * job.spread_patch)
+            for point in code.range(POINTS):
+                self.multiply(point, count)
+            for patch in code.range(count):
+                self.gather(first + patch, self.products + patch * job.product_patch)
+
+    def corner(self, patch: Value) -> tuple[Value, Value]:
+        return patch // self.across * self.step, patch % self.across * self.step
+
+    def channels(self, count: Value) -> Iterator[Value]:
+        """A loop over vectors. The last overlaps the one before it, where `count` is no whole number of them."""
+        for channel in self.code.range(count, self.code.lanes):
+            yield self.code.minimum(channel, count - self.code.lanes)
+
+    def spread(self, patch: Value, spreads: Value) -> None:
+        code, job = self.code, self.job
+        top, left = (start - self.size // 2 for start in self.corner(patch))
+        for column in code.range(SIDE):
+            x, pixels = left + column, []
+            for y in (top + job.top + row for row in range(SIDE)):
+                inside = (x >= 0) & (x < job.width) & (y >= 0) & (y < job.source_height)
+                pixel = job.source + (y >> job.doublings) * job.source_row + (x >> job.doublings) * job.source_pixel
+                pixels.append(code.where(inside, pixel, job.zeros))
+            for channel in self.channels(job.inputs):
+                for row, value in enumerate(_spread([code.load(pixel + channel) for pixel in pixels])):
+                    code.store(spreads + (column + row * SIDE) * job.spread_point + channel, value)
+        for line in code.range(POINTS, SIDE):
+            for channel in code.range(job.inputs, code.lanes):
+                places = [spreads + (line + i) * job.spread_point + channel for i in range(SIDE)]
+                for place, value in zip(places, _spread([code.load(place) for place in places]), strict=True):
+                    code.store(place, value)
+
+    def multiply(self, point: Value, count: Value) -> None:
+        code, job = self.code, self.job
+        panel = self.vectors * code.lanes
+        for output in code.range(job.outputs, panel):
+            weights = job.weights + (point * job.product_patch + output) * job.inputs
+            for patch in code.range(count, self.rows):
+                spreads = self.spreads + point * job.spread_point + patch * job.spread_patch
+                products = self.products + point * job.product_point + patch * job.product_patch + output
+                for index, total in enumerate(self.block_product(spreads, weights)):
+                    row, vector = divmod(index, self.vectors)
+                    code.store(products + job.product_patch * row + vector * code.lanes, total)
+
+    def block_product(self, spreads: Value, weights: Value) -> list[Value]:
+        """(rows, inputs) times (inputs, panel), which fills the registers."""
+        code, job = self.code, self.job
+
+        def terms(channel: Value) -> Iterator[Value]:
+            line = weights + channel * (self.vectors * code.lanes)
+            taps = [code.load(line + vector * code.lanes) for vector in range(self.vectors)]
+            values = (code.broadcast(spreads + job.spread_patch * row + channel) for row in range(self.rows))
+            return (value * tap for value in values for tap in taps)
+
+        return code.sums(self.rows * self.vectors, terms, job.inputs)
+
+    def gather(self, patch: Value, products: Value) -> None:
+        code, job = self.code, self.job
+        for column in code.range(SIDE):
+            for channel in code.range(job.outputs, code.lanes):
+                places = [products + (column + i * SIDE) * job.product_point + channel for i in range(SIDE)]
+                for place, value in zip(places, _gather([code.load(p) for p in places], self.step), strict=False):
+                    code.store(place, value)
+        top, left = self.corner(patch)
+        for row in code.range(code.minimum(job.height - top, self.step)):
+            y, targets, addends = top + row, [], []
+            for x in (left + column for column in range(self.step)):
+                inside = x < job.width
+                targets.append(code.where(inside, job.target + y * job.target_row + x * job.target_pixel, self.waste))
+                addends.append(code.where(inside, job.addend + y * job.addend_row + x * job.addend_pixel, job.zeros))
+            for channel in self.channels(job.outputs):
+                line = [code.load(products + (row * SIDE + i) * job.product_point + channel) for i in range(SIDE)]
+                bias, slopes = code.load(job.bias + channel), code.load(job.slopes + channel)
+                for target, addend, value in zip(targets, addends, _gather(line, self.step), strict=True):
+                    value = value + bias + code.load(addend + channel)
+                    code.store(target + channel, code.where(value < 0.0, value * slopes, value))

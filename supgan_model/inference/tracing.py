@@ -1,0 +1,19 @@
+"""Recording a network's arithmetic for another runtime."""
+
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+
+class weights_held_still(TorchFunctionMode):
+    """Inside it, assigning to a tensor's `data` does nothing.
+
+    SPAN and its kind merge their branches into one weight at every call. A tracer would put its stand-in there, and
+    crash the process. After one ordinary call the weight is already right.
+    """
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function == torch.Tensor.data.__set__:  # type: ignore[attr-defined]
+            return None
+        return function(*args, **(kwargs or {}))

@@ -1,0 +1,231 @@
+import copy
+import importlib.util
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from spandrel.architectures.PLKSR import RealPLKSR
+from spandrel.architectures.SPAN import SPAN
+from spandrel.architectures.SwinIR import SwinIR
+from support.gpus import fake_gpus  # noqa: F401
+from support.networks import BUILDERS, random_network, saved
+from torch import nn
+
+from supgan_arch.kernels import llvm, winograd
+from supgan_model.inference import engine as engine_module
+from supgan_model.inference.backends import Plain, Work, cpu, cpu_openvino, cuda, rewriting, trial
+from supgan_model.inference.engine import Engine
+from supgan_model.networks.generator import LoadedGenerator, load_generator
+
+CPU = torch.device("cpu")
+OTHERS = {
+    "span": lambda: SPAN(num_in_ch=3, num_out_ch=3, feature_channels=12, upscale=2, norm=False),
+    "plksr": lambda: RealPLKSR(dim=16, n_blocks=1, upscaling_factor=2, kernel_size=7),
+    "swinir": lambda: SwinIR(
+        img_size=16, embed_dim=12, depths=[2], num_heads=[2], window_size=4, upscale=2, upsampler="pixelshuffledirect"
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def without_gradients():
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+def loaded(kind, folder):
+    return load_generator(saved(OTHERS[kind]() if kind in OTHERS else random_network(kind), folder))
+
+
+def assert_agrees(result, expected, tolerance=1e-4):
+    torch.testing.assert_close(result.clamp(0, 1), expected.clamp(0, 1), atol=tolerance, rtol=0)
+
+
+# LLVM splits vectors that are wider than the processor's, so the kernels for AVX-512 and for ARM run anywhere.
+@pytest.mark.parametrize(("lanes", "registers"), [(8, 16), (16, 32), (4, 32)])
+@given(
+    size=st.sampled_from([3, 5]),
+    channels=st.tuples(st.integers(1, 40), st.integers(1, 52)),
+    shape=st.tuples(st.integers(1, 30), st.integers(1, 50)),
+    double=st.booleans(),
+    threads=st.sampled_from([1, 3]),
+    openmp=st.booleans(),
+)
+def test_winograd_gives_the_direct_convolution_and_writes_nowhere_else(
+    lanes, registers, size, channels, shape, double, threads, openmp
+):
+    conv, slopes = nn.Conv2d(*channels, size, padding="same"), torch.randn(channels[1])
+    source = torch.randn(*shape, channels[0])
+    image = nn.Upsample(scale_factor=1 + double)(winograd.as_image(source))
+    addend = torch.randn(*image.shape[2:], channels[1])
+    expected = torch.prelu(conv(image) + winograd.as_image(addend), slopes)
+    surroundings = torch.full([side + 2 for side in addend.shape], 7.0)
+    target = surroundings[1:-1, 1:-1, 1:-1]
+    processor = llvm.Processor(llvm.host().name, llvm.host().features, lanes, registers)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(llvm, "host", lambda: processor)
+        patch.setattr(torch, "get_num_threads", lambda: threads)
+        if not openmp:
+            patch.setattr(llvm, "_openmp", lambda: None)
+        winograd.Conv(conv.weight, conv.bias, slopes)(source, target, addend, double=double)
+    torch.testing.assert_close(winograd.as_image(target), expected, atol=2e-4, rtol=0)
+    target.fill_(7)
+    assert (surroundings == 7).all()
+
+
+def test_winograd_refuses_a_map_of_the_wrong_shape():
+    conv = winograd.Conv(torch.zeros(16, 16, 3, 3), None)
+    with pytest.raises(ValueError, match="expected a float32 map"):
+        conv(torch.zeros(4, 4, 16), torch.zeros(4, 3, 16))
+
+
+@pytest.fixture(scope="module", params=[*BUILDERS, *OTHERS])
+def fast_and_plain(request, tmp_path_factory):
+    generator = loaded(request.param, tmp_path_factory.mktemp("net"))
+    return cpu.Winograd(Work(generator, CPU, torch.float32, "auto")), generator
+
+
+@given(height=st.integers(1, 20), width=st.integers(1, 30), band=st.sampled_from([1, 10**5]))
+def test_the_fast_cpu_path_agrees_with_the_plain_network(fast_and_plain, height, width, band):
+    (fast, generator), image, launches = fast_and_plain, torch.rand(1, 3, height, width), []
+    run, empty = llvm.run_on_threads, winograd.empty
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(winograd, "_BAND_PIXELS", band)
+        patch.setattr(winograd, "empty", lambda *shape: empty(*shape).fill_(torch.nan))
+        patch.setattr(llvm, "run_on_threads", lambda *given: launches.append(run(*given)))
+        assert_agrees(fast(image), generator(image))
+    assert len(launches) >= 4
+
+
+def test_a_small_job_stays_plain_and_a_large_one_does_not(tmp_path, monkeypatch):
+    engine, image = Engine(loaded("compact", tmp_path), CPU), torch.rand(1, 3, 20, 20)
+    weights = sum(parameter.numel() for parameter in engine.generator.parameters())
+    monkeypatch.setattr(cpu, "_DUE_AFTER_MULTIPLICATIONS", 1.5 * 400 * weights / torch.get_num_threads())
+    used = []
+    for _ in range(3):
+        assert_agrees(engine.enlarge(image), engine.generator(image))
+        used.append(type(engine.backend))
+    assert used == [Plain, Plain, cpu.Winograd]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the compiled kernels are tested instead")
+@pytest.mark.parametrize(
+    ("kind", "chained", "dense"),
+    [("compact_x3", 4, 0), ("mfeb_plain", 3, 0), ("rrdb_x2", 3, 0), ("mfeb_light_x2", 0, 15)],
+)
+def test_the_gpu_kernels_agree_with_the_plain_network_in_tritons_interpreter(
+    kind, chained, dense, tmp_path, monkeypatch
+):
+    tl = pytest.importorskip("triton.language")
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    monkeypatch.setattr(tl, "zeros", lambda shape, dtype: tl.full(shape, 0, dtype))  # its own is already compiled
+    launches = []
+    for name, kernel in (("dense_triton", "_convolve"), ("conv_triton", "_add_bias_and_activate")):
+        spec = importlib.util.find_spec(f"supgan_arch.kernels.{name}")
+        kernels = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(kernels)
+        monkeypatch.setitem(sys.modules, spec.name, kernels)  # only for this test, since it is interpreted
+        getattr(kernels, kernel).add_pre_run_hook(lambda *_, name=name, **__: launches.append(name))
+    generator, image = loaded(kind, tmp_path), torch.rand(1, 3, 5, 7)
+    fast = rewriting.rewrite(copy.deepcopy(generator).half(), kernels, on_cpu=False)
+    assert_agrees(fast(image.half()).float(), generator(image), 0.005)
+    assert (launches.count("conv_triton"), launches.count("dense_triton")) == (chained, dense)
+
+
+def test_engines_on_two_gpus_capture_on_their_own_streams(fake_gpus, tmp_path):  # noqa: F811
+    generator, gpus = loaded("compact", tmp_path), [torch.device("cuda", index) for index in (0, 1)]
+    for gpu in gpus:
+        backend = cuda.Graphs(Work(generator, gpu, torch.float32, "auto"))
+        for _ in range(3):
+            backend(torch.rand(1, 3, 4, 4))
+    assert [stream.device for stream in fake_gpus.captures] == gpus
+
+
+@pytest.mark.parametrize(("seconds", "error", "adopted"), [(0.5, 0, True), (3, 0, False), (0.5, 0.02, False)])
+def test_gpu_kernels_are_adopted_only_if_right_and_faster(seconds, error, adopted, fake_gpus, tmp_path, monkeypatch):  # noqa: F811
+    """A tile takes the plain kernels a second, and Triton's `seconds`: more, on a card where it has no tensor cores."""
+    pytest.importorskip("triton")
+    clock = SimpleNamespace(now=0.0)
+
+    def run(backend, tile):
+        fused = isinstance(backend, cuda.FusedKernels)
+        clock.now += seconds if fused else 1
+        return tile.float() + error * fused
+
+    monkeypatch.setattr(trial, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    for kind in (Plain, cuda.Graphs):
+        monkeypatch.setattr(kind, "run", run)
+    engine = Engine(loaded("rrdb", tmp_path), torch.device("cuda", 0))
+    engine.tune()
+    assert type(engine.backend) is (cuda.FusedKernels if adopted else cuda.Graphs)
+
+
+@pytest.mark.parametrize("fault", ["making", "nan", "later"])
+def test_the_plain_network_takes_over_from_a_back_end_that_fails(fault, tmp_path, monkeypatch):
+    class Faulty(Plain):
+        def __init__(self, work):
+            if fault == "making":
+                raise ImportError("no such library")
+            super().__init__(work)
+
+        def run(self, tile):
+            if tile.shape[2] == 3:
+                raise RuntimeError("no kernel for this size")
+            return super().run(tile) * (torch.nan if fault == "nan" else 1)
+
+    monkeypatch.setattr(engine_module, "BACKENDS", (Faulty,))
+    engine = Engine(loaded("compact", tmp_path), CPU)
+    for height, expected in ((5, Faulty if fault == "later" else Plain), (3, Plain)):
+        image = torch.rand(1, 3, height, 4)
+        assert_agrees(engine.enlarge(image), engine.generator(image))
+        assert type(engine.backend) is expected
+
+
+@pytest.mark.parametrize("kind", OTHERS)
+def test_openvino_agrees_with_the_plain_network_at_other_sizes_than_it_traced(kind, tmp_path):
+    generator = loaded(kind, tmp_path)
+    backend = cpu_openvino.OpenVINO(Work(generator, CPU, torch.float32, "auto"))
+    assert isinstance(backend.generator.net.forward.__self__, cpu_openvino._Compiled)
+    images = [torch.rand(1, 3, *size) for size in ((9, 31), (9, 31), (16, 16), (1, 2))]
+    for image, result in zip(images, [backend(image) for image in images], strict=True):
+        assert_agrees(result, generator(image))
+
+
+@pytest.mark.parametrize(("precision", "has_bfloat16", "due"), [("auto", 1, 1), ("float32", 1, 0), ("auto", 0, 0)])
+def test_bfloat16_needs_the_hardware_a_long_job_and_the_users_leave(precision, has_bfloat16, due, monkeypatch):
+    monkeypatch.setattr(cpu_openvino, "computes_in_bfloat16", lambda device: has_bfloat16)
+    generator = LoadedGenerator(random_network("compact"))
+    for seconds, expected in ((1, False), (100, due)):
+        work = Work(generator, CPU, torch.float32, precision, 10**6, seconds)
+        assert cpu_openvino.OpenVINOBfloat16.is_due(work, Plain(work)) == expected
+
+
+_WATCHED = """
+import sys, supgan_compat, torch
+from supgan_model.inference.backends import OpenVINO, Work
+from supgan_model.networks.generator import LoadedGenerator
+
+def refuse(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo", "urllib.Request", "os.fork"):
+        print(event, flush=True)
+        raise OSError(event)
+
+sys.addaudithook(refuse)
+work = Work(LoadedGenerator(torch.nn.Conv2d(3, 3, 1)), torch.device("cpu"), torch.float32, "auto")
+OpenVINO(work)(torch.rand(1, 3, 8, 8))
+print("loaded", sorted({name.partition(".")[0] for name in sys.modules if name.startswith("openvino")}))
+"""
+
+
+def test_openvino_sends_no_telemetry(tmp_path):
+    """Its telemetry is off where CI is set, and keeps an identifier in the home folder."""
+    environment = {name: value for name, value in os.environ.items() if name != "CI"} | {"HOME": str(tmp_path)}
+    output = subprocess.check_output([sys.executable, "-c", _WATCHED], env=environment, text=True)
+    assert output == "loaded ['openvino']\n"
+    assert not (tmp_path / "intel").exists()
