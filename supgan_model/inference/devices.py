@@ -8,7 +8,6 @@ from functools import cache
 import torch
 
 from supgan_data.errors import UserError
-from supgan_model.hardware import computes_in_bfloat16 as computes_in_bfloat16
 from supgan_model.hardware import usable_gpus, why_no_gpu
 
 

@@ -34,6 +34,9 @@ class Engine:
     It starts with the plain network, and moves to a faster back end once there is enough work to repay the move.
     """
 
+    backend: Backend
+    _work: Work
+
     def __init__(
         self, generator: LoadedGenerator, device: torch.device, precision: Precision = "auto", tile: int | None = None
     ) -> None:
@@ -89,7 +92,7 @@ class Engine:
 
     def _start(self, work: Work) -> None:
         self._work = work
-        self.backend: Backend = Plain(work)
+        self.backend = Plain(work)
         self._untried = list(BACKENDS)
         self._sized_for: object = ()
 

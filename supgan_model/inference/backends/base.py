@@ -1,7 +1,7 @@
 """What a back end is, and what it is told."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Protocol
+from typing import Literal, Protocol
 
 import torch
 from torch import Tensor
@@ -28,11 +28,11 @@ class Work:
 
 
 class Backend(Protocol):
-    least_psnr: ClassVar[float]
+    least_psnr: float
     """How closely, in decibels, it must agree with the back end that it would replace."""
-    race_seconds: ClassVar[float]
+    race_seconds: float
     """About how long a tile should take to show which of the two is faster. 0 if this one always is."""
-    warm_ups: ClassVar[int]
+    warm_ups: int
     """How many tiles of one size it runs before it is at full speed."""
     bytes_per_pixel: float | None
     """The memory that a tile needs, or None for as much as the plain network."""

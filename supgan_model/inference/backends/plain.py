@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from supgan_model.inference.devices import arithmetic
+from supgan_model.inference.devices import arithmetic, is_out_of_memory
 from supgan_model.networks.generator import LoadedGenerator
+from supgan_model.networks.layout import place
 
 from .base import Backend, Work
 from .rewriting import is_known
@@ -34,11 +35,10 @@ class Plain:
 
     def __init__(self, work: Work) -> None:
         self.device, self.dtype = work.device, work.dtype
+        self.layout = torch.channels_last
         self.model: nn.Module = frozen_copy(work.generator).to(self.device, self.dtype)
         if is_known(work.generator.net):
-            for parameter in self.model.parameters():
-                if parameter.dim() == 4:
-                    parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+            place(self.model, self.device)
 
     @classmethod
     def is_due(cls, work: Work, current: Backend) -> bool:
@@ -49,7 +49,13 @@ class Plain:
             if self.device.type == "cuda":
                 settings.enter_context(torch.cuda.device(self.device))
                 settings.enter_context(arithmetic(tf32=torch.backends.cudnn.allow_tf32))
-            return self.run(tile.to(self.device, self.dtype, memory_format=torch.channels_last, copy=True))
+            try:
+                return self.run(tile.to(self.device, self.dtype, memory_format=self.layout, copy=True))
+            except RuntimeError as error:
+                if self.layout == torch.contiguous_format or is_out_of_memory(error):
+                    raise
+        self.layout = torch.contiguous_format  # a network that takes a `view` of its features needs this
+        return self(tile)
 
     def run(self, tile: Tensor) -> Tensor:
         return self.model(tile).float()
