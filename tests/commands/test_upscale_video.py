@@ -275,7 +275,10 @@ def test_damaged_sound_is_named_and_does_not_cost_the_video(upscale, capsys):
         tracks = [damaged.add_stream_from_template(track) for track in file.streams]
         for packet in file.demux():
             if packet.size:
-                if packet.stream.type == "audio" and 1.5 < packet.pts * packet.time_base < 1.55:
+                if (
+                    packet.stream.type == "audio"
+                    and 1.52 < packet.pts * packet.time_base - file.start_time / 1e6 < 1.57
+                ):
                     packet.update(bytes(packet)[:1] + b"\xf0" + bytes(packet)[2:6] + b"\xff" + bytes(packet)[7:])
                 packet.stream = tracks[packet.stream_index]
                 damaged.mux(packet)
