@@ -48,6 +48,8 @@ setup(
         "tqdm",
         "av>=19.2; python_version >= '3.11'",
         "pooch",
+        "llvmlite>=0.45",
+        "openvino>=2025.4",
         "pytorch-msssim",
         "torchmetrics>=1.8",
     ],

@@ -76,7 +76,11 @@ def _traits(net: Any, scale: int, descriptor: Any) -> Traits:
         multiple, half = descriptor.size_requirements.multiple_of, descriptor.supports_half
         suits_tiles = descriptor.tiling is spandrel.ModelTiling.SUPPORTED
     fold = _fold(net)
-    margin = min(MARGIN, net.num_conv + 2) if compact else MARGIN * fold
+    margin = MARGIN * fold
+    if compact:
+        margin = min(MARGIN, net.num_conv + 2)
+    elif type(net).__name__ == "SPAN":
+        margin = 21  # its 3×3 convolutions in a row
     return Traits(scale, multiple, math.lcm(4, _window_size(net), multiple), margin, fold, half, suits_tiles)
 
 
