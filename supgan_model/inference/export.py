@@ -1,128 +1,93 @@
-"""Writing a generator as ONNX or safetensors."""
+"""The weights to export, and writing them as a file of weights. `export_onnx.py` writes ONNX."""
 
-import io
 import json
-import logging
-import os
-import warnings
-from contextlib import redirect_stderr
+from dataclasses import dataclass
 from pathlib import Path
 
+import spandrel
 import torch
 from safetensors.torch import save
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
-from supgan_arch.layers.pyramid_attention import PyramidAttention
 from supgan_data.errors import UserError
 from supgan_data.storage.files import atomic_path
+from supgan_model.networks.download import find_weights
 from supgan_model.networks.generator import LoadedGenerator, load_generator
 from supgan_model.networks.weight_files import FORMAT_VERSION, read_weights
 
-# chaiNNer's onnxruntime 1.17 reads opsets up to 20, and file versions up to 9.
-OPSET = 18
-_IR_VERSION = 9
-_TOLERANCE = 0.05 / 255
-# (width, height). The first is traced; the others are even, wider, taller, and larger than any attention window.
-_CHECK_SIZES = ((37, 27), (64, 48), (18, 71), (131, 19))
+State = dict[str, Tensor]
 
 
-def export_safetensors(checkpoint: Path, target: Path, half: bool = False) -> None:
-    """Write the weights that upscaling uses (the EMA ones, if any) under their own names, and nothing else."""
-    arch = load_generator(checkpoint).arch
-    state = {}
-    for name, value in read_weights(checkpoint).items():
-        dtype = torch.float16 if half and value.is_floating_point() else value.dtype
-        state[name] = value.to(dtype, memory_format=torch.contiguous_format, copy=True)
-        if half and not state[name].isfinite().all():
-            raise UserError(f"{checkpoint}: {name} does not fit in float16. Export it without --half.")
-    metadata = {"arch": json.dumps(arch), "format_version": json.dumps(FORMAT_VERSION)} if arch else None
-    with atomic_path(target) as partial:
-        partial.write_bytes(save(state, metadata))
+@dataclass(frozen=True)
+class Source:
+    name: str
+    generator: LoadedGenerator
+    state: State
+    """The weights that upscaling uses (the EMA ones, if any), under the names that their file gave them."""
 
 
-class _Traceable(nn.Module):
-    """The generator with its padding as arithmetic on sizes, which a trace keeps, and its output clamped."""
-
-    def __init__(self, generator: LoadedGenerator) -> None:
-        super().__init__()
-        self.generator = generator
-
-    def forward(self, image: Tensor) -> Tensor:
-        generator, (height, width) = self.generator, image.shape[-2:]
-        multiple = generator.traits.size_multiple
-        if multiple > 1:
-            right, bottom = ((multiple - side % multiple) % multiple for side in (width, height))
-            image = F.pad(image, (0, right, 0, bottom), "reflect")
-        descriptor = generator.descriptor
-        result = generator.net(image) if descriptor is None else descriptor._call_fn(generator.net, image)
-        if multiple > 1:
-            result = result[..., : height * generator.scale, : width * generator.scale]
-        return result.clamp(0, 1)
+def read_source(model: str | Path) -> Source:
+    path = find_weights(model)
+    generator, state = load_generator(path), read_weights(path)
+    if name := _first_not_finite(state):
+        raise UserError(f"{model}: {name} holds NaN or infinite values. The file is damaged, or training diverged.")
+    return Source(str(model), generator, state)
 
 
-def export_onnx(checkpoint: Path, target: Path, size: tuple[int, int] | None = None) -> float:
-    """Write a model for any height and width, or for one (width, height), only if ONNX Runtime gets its results.
+def _first_not_finite(state: State) -> str | None:
+    return next((name for name, value in state.items() if not value.isfinite().all()), None)
 
-    Returns the largest difference from PyTorch that the check found, for pixels in [0, 1].
-    """
-    generator = load_generator(checkpoint)
-    random = torch.Generator().manual_seed(0)
-    sizes = [size] if size else _CHECK_SIZES
-    images = [torch.rand(1, generator.channels, height, width, generator=random) for width, height in sizes]
+
+def blend(first: Source, other: Source, share: float) -> Source:
+    """Network interpolation: each weight is `share` of the way from the first's to the other's."""
+    if not 0 <= share <= 1:
+        raise UserError(f"the share must be from 0 to 1, not {share:g}.")
+    nets = first.generator.net, other.generator.net
+    if first.generator.scale != other.generator.scale or not _alike(*(net.state_dict() for net in nets)):
+        kinds = (f"{each.name} is a ×{each.generator.scale} {each.generator.name}" for each in (first, other))
+        raise UserError(f"only two networks of one architecture and size can be blended: {', and '.join(kinds)}.")
+    state = _between(nets[0].state_dict(), nets[1].state_dict(), share)
+    nets[0].load_state_dict(state)
+    if _alike(first.state, other.state):  # else, as with old and new ESRGANs, only the loaded names match
+        state = _between(first.state, other.state, share)
+    return Source(first.name, first.generator, state)
+
+
+def _alike(first: State, other: State) -> bool:
+    return first.keys() == other.keys() and all(first[name].shape == other[name].shape for name in first)
+
+
+def _between(first: State, other: State, share: float) -> State:
+    return {
+        name: value.float().lerp(other[name].float(), share) if value.is_floating_point() else value
+        for name, value in first.items()
+    }
+
+
+def as_half(source: Source) -> State:
+    state = {name: value.half() if value.is_floating_point() else value for name, value in source.state.items()}
+    if name := _first_not_finite(state):
+        raise UserError(f"{source.name}: {name} does not fit in float16. Export it without --half.")
+    return state
+
+
+def export_weights(source: Source, target: Path, half: bool = False) -> None:
+    """Write safetensors or a `.pth`, as the name says, with nothing but the weights and any `network_g` block."""
+    state = as_half(source) if half else source.state
+    state = {name: value.clone(memory_format=torch.contiguous_format) for name, value in state.items()}
+    arch = source.generator.arch
+    notes = {"arch": arch, "format_version": FORMAT_VERSION} if arch else {}
+    with atomic_path(target) as partial, partial.open("wb") as file:
+        if target.suffix.lower() == ".safetensors":
+            file.write(save(state, {key: json.dumps(value) for key, value in notes.items()} or None))
+        else:
+            torch.save({"params": state, **notes}, file)
+
+
+def loads_in_plain_spandrel(source: Source) -> bool:
     try:
-        model = _to_onnx(generator, images[0], any_size=size is None)
-        difference = _largest_difference(model, generator, images)
-    except Exception as error:  # the exporter and ONNX Runtime raise classes of their own
-        cause = str(error.__cause__ or error).strip().partition("\n")[0][:160]
-        way_out = "Export it as safetensors." if size else "Give --size to export it for one input size."
-        raise UserError(f"{checkpoint}: {generator.name} does not convert to ONNX ({cause}). {way_out}") from error
-    with atomic_path(target) as partial:
-        partial.write_bytes(model)
-    return difference
-
-
-def _to_onnx(generator: LoadedGenerator, image: Tensor, any_size: bool) -> bytes:
-    if any_size and any(isinstance(module, PyramidAttention) for module in generator.modules()):
-        raise ValueError("the number of its attention windows depends on the picture's size")
-    disabled = logging.root.manager.disable
-    logging.disable(logging.ERROR)  # the exporter's notes are about its own workings; the check decides
-    try:
-        with warnings.catch_warnings(), redirect_stderr(io.StringIO()), torch.no_grad():
-            warnings.simplefilter("ignore")
-            program = torch.onnx.export(
-                _Traceable(generator).eval(),
-                (image,),
-                input_names=["input"],
-                output_names=["output"],
-                dynamic_shapes=({2: "height", 3: "width"},) if any_size else None,
-                opset_version=OPSET,
-                dynamo=True,
-                verbose=False,
-            )
-    finally:
-        logging.disable(disabled)
-    assert program is not None
-    model = program.model_proto
-    model.ir_version = _IR_VERSION
-    for part in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.input, *model.graph.output):
-        part.ClearField("metadata_props")  # stack traces, with this machine's paths in them
-    return model.SerializeToString()
-
-
-def _largest_difference(model: bytes, generator: LoadedGenerator, images: list[Tensor]) -> float:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    differences = []
-    for image in images:
-        result = torch.from_numpy(session.run(None, {"input": image.numpy()})[0])
-        expected = generator(image).clamp(0, 1)
-        differences.append(float((result - expected).abs().max()) if result.shape == expected.shape else 1.0)
-        if not differences[-1] <= _TOLERANCE:
-            raise ValueError(f"its result for {image.shape[3]}×{image.shape[2]} differs from PyTorch's")
-    return max(differences)
+        with torch.random.fork_rng(devices=[]):
+            model = spandrel.MAIN_REGISTRY.load(dict(source.state)).model
+    except Exception:  # a detector that mistakes the weights for its own can raise anything
+        return False
+    return type(model).__module__.startswith("spandrel.")  # not one that this process has registered

@@ -2,12 +2,15 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import spandrel
 import torch
 from safetensors.torch import load_file
+from spandrel.architectures.SPAN import SPAN
 from support.networks import random_network, saved
 
 from supgan.cli import main
 from supgan_arch.pam_srgan_arch import PAMSRGANGenerator
+from supgan_model.networks import download
 from supgan_model.networks.build import build_network
 from supgan_model.networks.generator import load_generator
 
@@ -73,3 +76,90 @@ def test_nothing_is_replaced_unasked(tmp_path, capsys):
     assert export(target, "-o", target, "--half", "--overwrite") == 1
     assert export(checkpoint, "-o", tmp_path / "net.zip") == 1
     assert "must end in" in capsys.readouterr().err
+
+
+def test_a_network_that_merges_its_branches_in_forward_exports(tmp_path):
+    torch.manual_seed(0)
+    checkpoint = saved(SPAN(num_in_ch=3, num_out_ch=3, feature_channels=4, upscale=2), tmp_path)
+    assert export(checkpoint, "-o", tmp_path / "net.onnx") == 0
+    assert_agrees(tmp_path / "net.onnx", checkpoint, 9, 22)
+
+
+def test_half_onnx_is_float16_throughout(tmp_path):
+    net, image = random_network("compact"), torch.rand(1, 3, 9, 14)
+    assert export(saved(net, tmp_path), "-o", tmp_path / "net.onnx", "--half") == 0
+    weights = [tensor for tensor in onnx.load(tmp_path / "net.onnx").graph.initializer if len(tensor.dims) == 4]
+    assert {tensor.data_type for tensor in weights} == {onnx.TensorProto.FLOAT16}
+    (result,) = onnxruntime.InferenceSession(tmp_path / "net.onnx").run(None, {"input": image.half().numpy()})
+    assert result.dtype == np.float16
+    np.testing.assert_allclose(result, net(image).clamp(0, 1).detach(), atol=1 / 255)
+
+
+@pytest.mark.parametrize("name", ["net.onnx", "net.safetensors", "plain.pth"])
+@pytest.mark.parametrize(
+    ("value", "flags", "message"), [(torch.nan, [], "NaN"), (torch.inf, [], "NaN"), (1e5, ["--half"], "float16")]
+)
+def test_weights_that_are_not_finite_are_refused(name, value, flags, message, tmp_path, capsys):
+    net = random_network("compact")
+    net.body[2].bias.data[1] = value
+    assert export(saved(net, tmp_path), "-o", tmp_path / name, *flags) == 1
+    error = capsys.readouterr().err
+    assert message in error and "body.2.bias" in error
+    assert not (tmp_path / name).exists()
+
+
+def test_half_onnx_is_refused_where_features_would_overflow(tmp_path, capsys):
+    net = random_network("compact")
+    net.body[0].weight.data *= 3e4
+    net.body[2].weight.data *= 100
+    assert export(saved(net, tmp_path), "-o", tmp_path / "net.onnx", "--half") == 1
+    assert "not safe in float16" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("kind", "loads"), [("rrdb", True), ("mfeb", False)])
+def test_a_plain_pth_holds_one_set_of_weights_and_says_where_it_loads(kind, loads, tmp_path, capsys):
+    state = random_network(kind).state_dict()
+    torch.save({"params": {key: -value for key, value in state.items()}, "params_ema": state}, tmp_path / "net.pth")
+    assert export(tmp_path / "net.pth", "-o", tmp_path / "plain.pth") == 0
+    torch.testing.assert_close(torch.load(tmp_path / "plain.pth"), {"params": state}, atol=0, rtol=0)
+    output = capsys.readouterr().out
+    assert ("does not load in plain spandrel" in output and "ONNX" in output) != loads
+    if loads:
+        assert spandrel.ModelLoader().load_from_file(tmp_path / "plain.pth").scale == 4
+
+
+@pytest.mark.parametrize("old_names", [False, True])
+def test_a_blend_lies_between_its_two_models(old_names, tmp_path):
+    first = saved(random_network("rrdb"), tmp_path)
+    loaded = load_generator(first).net.state_dict()
+    named = loaded if old_names else torch.load(first)["params"]
+    torch.save({key: 5 * value for key, value in named.items()}, tmp_path / "other.pth")
+    assert export(first, "--blend", tmp_path / "other.pth", 0.25, "-o", tmp_path / "mix.pth") == 0
+    assert torch.load(tmp_path / "mix.pth")["params"].keys() == named.keys()
+    expected = {key: 2 * value for key, value in loaded.items()}
+    torch.testing.assert_close(load_generator(tmp_path / "mix.pth").net.state_dict(), expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "share", "output", "message"),
+    [
+        ("compact_x3", "0.5", "mix.pth", "other.pth is a ×3"),
+        ("compact", "30", "mix.pth", "from 0 to 1"),
+        ("compact", "nan", "mix.pth", "from 0 to 1"),
+        ("compact", "0,5", "mix.pth", "such as 0.3"),
+        ("compact", "0.5", "other.pth", "checkpoint itself"),
+    ],
+)
+def test_a_blend_that_makes_no_sense_is_refused(kind, share, output, message, tmp_path, capsys):
+    other = saved(random_network(kind), tmp_path).rename(tmp_path / "other.pth")
+    first = saved(random_network("compact"), tmp_path)
+    assert export(first, "--blend", other, share, "-o", tmp_path / output, "--overwrite") == 1
+    assert message in capsys.readouterr().err
+
+
+def test_a_model_may_be_named_from_the_catalogue(tmp_path, monkeypatch):
+    net = random_network("compact")
+    cached = saved(net, tmp_path)
+    monkeypatch.setattr(download, "cached_path", lambda name: cached)
+    assert export("realesr-general", "-o", tmp_path / "net.safetensors") == 0
+    torch.testing.assert_close(load_file(tmp_path / "net.safetensors"), net.state_dict())
