@@ -39,7 +39,7 @@ def _write_pan(path: Path, width: int, height: int, frames: int) -> None:
     with av.open(str(path), "w") as file:
         track = file.add_stream("libx264", 25, width=width, height=height)
         for left in range(frames):
-            file.mux(track.encode(av.VideoFrame.from_ndarray(photo[:, left : left + width].copy(), "bgr24")))
+            file.mux(track.encode(av.VideoFrame.from_ndarray(photo[:, left : left + width].astype(np.uint8), "bgr24")))
         file.mux(track.encode(None))
 
 

@@ -117,7 +117,7 @@ def _with_side_data(frame: VideoFrame, donor: VideoFrame) -> VideoFrame:
     result = donor.reformat(frame.width, frame.height, frame.format, interpolation="POINT")
     result.make_writable()
     for source, target in zip(frame.planes, result.planes, strict=True):
-        rows = [np.frombuffer(plane, np.uint8).reshape(plane.height, -1) for plane in (source, target)]
+        rows = [np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, -1) for plane in (source, target)]
         used = min(source.line_size, target.line_size)
         rows[1][:, :used] = rows[0][:, :used]
     for tag in ("colorspace", "color_range", "color_primaries", "color_trc", "chroma_location", "pict_type"):
