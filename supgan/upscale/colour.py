@@ -40,6 +40,13 @@ def bicubic_part(unit: np.ndarray, rows: slice, columns: slice, scale: int) -> n
     return part[:, columns.start - left * scale : columns.stop - left * scale].clip(0, 1)
 
 
+def store_bicubic(unit: np.ndarray, target: np.ndarray, black: float, white: float) -> None:
+    scale = len(target) // len(unit)
+    for top in range(0, len(target), _STRIP * scale):
+        rows = slice(top, top + _STRIP * scale)
+        store(bicubic_part(unit, rows, slice(0, target.shape[1]), scale), target[rows], black, white)
+
+
 def match_colour(enlarged: np.ndarray, original: np.ndarray, black: float, white: float) -> None:
     """Give `enlarged`, in place, the broad colours and brightness of `original`, which is in [0, 1]."""
     height, width = original.shape[:2]

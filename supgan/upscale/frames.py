@@ -112,6 +112,10 @@ class FrameEnlarger:
         self, original: np.ndarray, enlarged: np.ndarray, black: float, white: float, progress: ProgressCallback
     ) -> None:
         """Fill `enlarged` tile by tile, so that the whole result never exists as floats."""
+        if self.strength == 0:
+            pixel_ops.store_bicubic(original, enlarged, black, white)
+            progress(1)
+            return
         image, target = (torch.from_numpy(array).permute(2, 0, 1)[None] for array in (original, enlarged))
         channels, scale = self.engine.generator.channels, self.engine.tiler.scale
         passes = [(image, target)]

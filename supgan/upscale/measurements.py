@@ -8,10 +8,10 @@ import cv2
 import numpy as np
 
 from supgan_data.pictures.levels import sample
-from supgan_data.pictures.resize import resize
 
 _HEADROOM = 0.1  # of the network's range, at each end, so that it need not clip its edges
-_STRIP, _CONTEXT = 64, 2
+_ROUNDS = 3  # of smooth corrections. What is left after them is corrected block by block, and would show
+_STRIP, _CONTEXT = 64, 4
 
 
 def stretched(colour: np.ndarray) -> tuple[np.ndarray, float]:
@@ -42,8 +42,9 @@ def _consistent(values: np.ndarray, guess: np.ndarray, floor: float, ceiling: fl
     """`guess` corrected so that each input pixel is the mean of its block, which varies no more than its neighbours."""
     height, width, channels = values.shape
     scale = len(guess) // height
-    missing = values - resize(guess, height=height, width=width)
-    guess += np.atleast_3d(cv2.resize(missing, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC))
+    for _ in range(_ROUNDS):
+        missing = values - np.atleast_3d(cv2.resize(guess, (width, height), interpolation=cv2.INTER_AREA))
+        guess += np.atleast_3d(cv2.resize(missing, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC))
     # (scale², H, W, C): each place in a block as a picture of its own
     detail = guess.reshape(height, scale, width, scale, channels).transpose(1, 3, 0, 2, 4).reshape(-1, *values.shape)
     detail -= detail.mean(0)

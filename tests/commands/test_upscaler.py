@@ -88,7 +88,7 @@ def test_results_are_fitted_to_a_size_in_their_own_shape(nearest, box, landscape
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("strength", [0, 0.25])
 def test_strength_mixes_the_result_with_bicubic_across_tiles(nearest, strength, channels):
-    image = noise(37, 45, channels, dtype=np.float32)
+    image = noise(70, 25, channels, dtype=np.float32)
     bicubic = F.interpolate(torch.from_numpy(image).permute(2, 0, 1)[None], scale_factor=4, mode="bicubic")
     expected = strength * repeated(image) + (1 - strength) * bicubic[0].permute(1, 2, 0).clamp(0, 1).numpy()
     np.testing.assert_allclose(Upscaler(nearest, device="cpu", tile=8, strength=strength)(image), expected, atol=1e-5)
