@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from supgan_data.errors import UserError
+from supgan_data.pictures.codecs import png
 from supgan_data.pictures.formats import LEFT_OUT_SHEET
 from supgan_data.pictures.rgb import write_rgb
 
@@ -57,7 +58,7 @@ class Tiling:
                 crops += [lq[top // step :, left // step :][: self.size // step, : self.size // step] for lq in inputs]
                 grey = cv2.cvtColor(crops[0], cv2.COLOR_RGB2GRAY)
                 fault = None if self.keep_all else fault_of(grey, grey_truth, top, left, scale)
-                files = [] if fault else [_png(crop) for crop in crops]
+                files = [] if fault else [b"".join(png.encode(crop)) for crop in crops]
                 tiles.append(Tile(f"{number:06}_{name}_{len(tiles):03}", crops[0], fault, thumbnail(grey), files))
         return tiles
 
@@ -76,10 +77,6 @@ class Tiling:
         room = length - self.size
         starts = np.linspace(0, room // step, round(room / max(self.stride, step)) + 1).round().astype(int) * step
         return list(dict.fromkeys(starts.tolist()))
-
-
-def _png(pixels: np.ndarray) -> bytes:
-    return cv2.imencode(".png", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()
 
 
 def scale_of_pairs(source: Source) -> int:

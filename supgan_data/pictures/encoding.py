@@ -51,6 +51,8 @@ def _write(path: Path, picture: Picture, format: str, quality: int | None) -> No
         heif.write(path, picture, quality or QUALITY)
     elif format == "DDS":
         dds.write(path, picture)
+    elif format == "PNG" and len(picture.frames) == 1:
+        png.write_still(path, picture)
     elif picture.frames[0].dtype == np.uint16:
         path.write_bytes(_encode_16_bits(picture, format))
     else:
@@ -128,8 +130,6 @@ def _quantized(image: Image.Image, count: int) -> Image.Image:
 
 def _encode_16_bits(picture: Picture, format: str) -> bytes:
     frame = picture.frames[0]
-    if format == "PNG":
-        return png.encode_16_bits(picture)
     if format == "PPM":
         return cv2.imencode(".pnm", frame[..., ::-1])[1].tobytes()
     pixels = np.ascontiguousarray(frame[..., 0] if frame.shape[2] == 1 else frame)

@@ -1,9 +1,11 @@
-"""PNG's chunks, and its 16-bit pixels, which Pillow would cut to 8."""
+"""PNG's chunks, its 16-bit pixels, which Pillow would cut to 8, and a fast way to write it."""
 
 import io
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -16,7 +18,11 @@ from ..picture import Picture
 from ..profiles import SRGB_POINTS, profile_of_codes, profile_of_gamma
 
 Chunk = tuple[bytes, bytes]
+_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _HEADER = 33  # the signature and IHDR
+_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
+_LESS_THE_ROW_ABOVE = 2
+_IDAT_SIZE = 2**20
 _TEXT = (b"tEXt", b"zTXt", b"iTXt")
 _KEPT = (b"gAMA", b"cHRM", b"sRGB", b"cICP", *_TEXT)
 # ImageMagick and GIMP store these as hexadecimal text.
@@ -43,15 +49,13 @@ def chunks(data: bytes) -> list[Chunk]:
     return found
 
 
-def _with_chunks(png: bytes, extra: Iterable[Chunk]) -> bytes:
-    packed = (
-        struct.pack(">I4s", len(body), name) + body + struct.pack(">I", zlib.crc32(name + body)) for name, body in extra
-    )
-    return b"".join((png[:_HEADER], *packed, memoryview(png)[_HEADER:]))
+def _packed(chunk: Chunk) -> bytes:
+    name, body = chunk
+    return struct.pack(">I4s", len(body), name) + body + struct.pack(">I", zlib.crc32(body, zlib.crc32(name)))
 
 
 def _stand_in(**options: Any) -> bytes:
-    """A PNG of one pixel, through which Pillow reads and writes the metadata of another."""
+    """A PNG of one pixel, into which Pillow writes the metadata of another."""
     file = io.BytesIO()
     Image.new("L", (1, 1)).save(file, "PNG", **options)
     return file.getvalue()
@@ -62,7 +66,7 @@ def read_text(found: list[Chunk]) -> dict[str, Any]:
     text = [(name, body) for name, body in found if name == b"eXIf" or (name in _TEXT and body.startswith(_STALE))]
     if not text:
         return {}
-    info: dict[Any, Any] = Image.open(io.BytesIO(_with_chunks(_stand_in(), text))).info
+    info: dict[Any, Any] = Image.open(io.BytesIO(b"".join(encode(np.zeros((1, 1, 1), np.uint8), text)))).info
     for keyword, key in _RAW_PROFILES.items():
         try:
             info.setdefault(key, bytes.fromhex(info[keyword].split("\n", 3)[3]))
@@ -109,6 +113,21 @@ def save_options(picture: Picture) -> dict[str, Any]:
     return pil_metadata(picture) | {"pnginfo": text, "compress_level": 2}
 
 
-def encode_16_bits(picture: Picture) -> bytes:
-    plain = bytes(imagecodecs.png_encode(np.ascontiguousarray(picture.frames[0]), level=2))
-    return _with_chunks(plain, chunks(_stand_in(**save_options(picture))))
+def encode(pixels: np.ndarray, extra: Iterable[Chunk] = ()) -> Iterator[bytes]:
+    """The parts of a file of (H, W, C) uint8 or uint16. libdeflate and one filter take a fraction of libpng's time."""
+    height, width, channels = pixels.shape
+    rows = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">")).reshape(height, -1).view(np.uint8)
+    filtered = np.empty((height, 1 + rows.shape[1]), np.uint8)
+    filtered[:, 0], filtered[0, 1:] = _LESS_THE_ROW_ABOVE, rows[0]
+    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
+    del rows
+    coded = imagecodecs.deflate_encode(filtered, level=1)
+    header = struct.pack(">IIBB3x", width, height, 8 * pixels.itemsize, _COLOUR_TYPES[channels])
+    parts = ((b"IDAT", bytes(coded[start : start + _IDAT_SIZE])) for start in range(0, len(coded), _IDAT_SIZE))
+    yield _SIGNATURE
+    yield from map(_packed, chain([(b"IHDR", header)], extra, parts, [(b"IEND", b"")]))
+
+
+def write_still(path: Path, picture: Picture) -> None:
+    with open(path, "wb") as file:
+        file.writelines(encode(picture.frames[0], chunks(_stand_in(**save_options(picture)))))
