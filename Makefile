@@ -7,7 +7,7 @@ SUPPORTED := import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 14)
 .PHONY: demo test lint install
 
 demo: install
-	$(BIN)/basicsr train -opt options/quickstart.yml
+	$(BIN)/basicsr train -opt options/quickstart.yml --restart
 	$(BIN)/supgan upscale supgan/samples/small.jpg -o results/quickstart --format png --compare --overwrite \
 		--model experiments/quickstart/models/net_g_latest.pth
 	@echo "Before and after: $$(ls "$(CURDIR)"/results/quickstart/*compare*)"

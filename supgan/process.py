@@ -4,6 +4,7 @@ import ctypes
 import gc
 import platform
 import sys
+import traceback
 from collections.abc import Callable
 from importlib import import_module
 
@@ -29,12 +30,21 @@ def exit_status(job: Callable[[], int | None], needs_torch: bool = True) -> int:
     except KeyboardInterrupt:
         return 130
     except Exception as error:
-        from supgan_data.errors import UserError
-
-        if not isinstance(error, UserError | OSError):
+        if not _user_can_mend(error):
             raise
         print(error, file=sys.stderr)
         return 1
+
+
+def _user_can_mend(error: BaseException) -> bool:
+    from supgan_data.errors import UserError
+
+    return isinstance(error, UserError | OSError)
+
+
+def explain(error: BaseException) -> str:
+    """What the user would see of it if it ended the command."""
+    return str(error) if _user_can_mend(error) else "".join(traceback.format_exception(error)).rstrip()
 
 
 def keep_freed_memory() -> None:

@@ -1,5 +1,6 @@
 """`BHFTMModel`: trains, validates and tests any super-resolution generator."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +10,25 @@ from basicsr.utils.registry import MODEL_REGISTRY
 from supgan_data.batching.pair_maker import PairMaker
 from supgan_data.errors import UserError
 
-from . import metrics, ranks
+from . import ranks
 from .inference.engine import Engine
 from .networks.generator import LoadedGenerator, load_generator, rebuild_generator
 from .networks.layout import place
 from .networks.spandrel_networks import NAMES, descriptor_of
 from .objective import Objective
+from .options.files import Values
 from .options.schema import BHFTMOptions, Validation
 from .scoring.from_network import score_dataset
+from .scoring.records import SetScores
 from .training.base_model import ResumableModel
+from .training.checkpoints import Content
 
 
 @MODEL_REGISTRY.register()
 class BHFTMModel(ResumableModel[BHFTMOptions]):
     Options = BHFTMOptions
 
-    def __init__(self, opt: dict[str, Any]) -> None:
+    def __init__(self, opt: Values) -> None:
         super().__init__(opt)
         options = self.options
         self.val: Validation = options.val or Validation()
@@ -71,28 +75,29 @@ class BHFTMModel(ResumableModel[BHFTMOptions]):
         waits = self.net_d is not None and (self.step % recipe.net_d_iters or self.step <= recipe.net_d_init_iters)
         return label == "d" or not waits
 
-    def rank_state(self) -> dict[str, Any]:
+    def rank_state(self) -> Content:
         return {"pool": self.pairs.pool.held}
 
-    def load_rank_state(self, state: dict[str, Any]) -> None:
+    def load_rank_state(self, state: Content) -> None:
         pool = self.pairs.pool
         pool.held = {key: held[: pool.size].to(self.device) for key, held in state.get("pool", {}).items()}
 
-    def score(self, dataset: Any, save_img: bool) -> dict[str, float]:
-        name = dataset.opt["name"]
+    def score_set(self, dataset: Any, save_img: bool) -> SetScores:
         suffix = self.step if self.is_train else self.val.suffix
-        folder = Path(self.opt["path"]["visualization"], name)
-        scores = score_dataset(
-            Engine(self._generator_to_score(), self.device, self.val.precision),
+        folder, ending = (
+            Path(self.opt["path"]["visualization"], dataset.opt["name"]),
+            "" if suffix is None else f"_{suffix}",
+        )
+        return score_dataset(
+            self._engine(),
             dataset,
             metrics=self.metrics,
-            image_path=(lambda stem: folder / f"{stem}{f'_{suffix}' if suffix else ''}.png") if save_img else None,
+            image_path=(lambda stem: folder / f"{stem}{ending}.png") if save_img else None,
             cancelled=lambda: self.stop_requested,
         )
-        self.log.info(f"{name}{f' at step {self.step:,}' * self.is_train}:\n{scores.summary()}")
-        if not self.is_train:
-            ranks.on_first(lambda: scores.write(Path(self.opt["path"]["results_root"])))
-        return scores.means
 
-    def deciding_metric(self) -> tuple[str, bool]:
-        return next(((name, metrics.lower_is_better(block)) for name, block in self.metrics.items()), ("", False))
+    def enlarger(self) -> Callable[[torch.Tensor], torch.Tensor]:
+        return self._engine().enlarge
+
+    def _engine(self) -> Engine:
+        return Engine(self._generator_to_score(), self.device, self.val.precision)

@@ -1,12 +1,13 @@
 """Fine-tuning the face detector of §4.1."""
 
 import copy
+from concurrent.futures import CancelledError
 from typing import Any
 
 import numpy as np
 import torch
 from basicsr.utils.registry import MODEL_REGISTRY
-from torch import Tensor, nn
+from torch import Tensor
 from torchvision.ops import box_convert, box_iou
 
 from supgan_arch.retinaface_arch import anchors, detector_input
@@ -20,7 +21,10 @@ from .inference.devices import arithmetic
 from .losses import Losses
 from .losses.detection import FaceDetectionLoss, pseudo_huber
 from .options.detector import DetectorOptions
+from .options.files import Values
+from .scoring.records import ImageScores, MetricInfo, SetScores
 from .training.base_model import ResumableModel
+from .training.checkpoints import Content
 from .training.gradients import Batch
 
 _MATCH = 0.5
@@ -43,7 +47,7 @@ class FaceDetectorModel(ResumableModel[DetectorOptions]):
 
     Options = DetectorOptions
 
-    def __init__(self, opt: dict[str, Any]) -> None:
+    def __init__(self, opt: Values) -> None:
         super().__init__(opt)
         has_start = self.options.path.pretrain_network_g or opt.get("start_iter")
         self.net_g = self.add_network("g", None if has_start else load_detector(None)).eval()
@@ -72,37 +76,43 @@ class FaceDetectorModel(ResumableModel[DetectorOptions]):
         total = torch.stack(list(terms.values())).sum()
         return {"g": total}, {"l_total": total} | terms
 
-    def rank_state(self) -> dict[str, Any]:
+    def rank_state(self) -> Content:
         return {} if ranks.rank() else {"teacher": self.teacher.state_dict()}
 
-    def load_rank_state(self, state: dict[str, Any]) -> None:
+    def load_rank_state(self, state: Content) -> None:
         if "teacher" in state:
             self.teacher.load_state_dict(state["teacher"])
         ranks.copy_from_first(self.teacher)
 
-    def score(self, dataset: Any, save_img: bool) -> dict[str, float]:
-        scores = self._score(self.ema or self.net_g, dataset)
-        self.log.info(f"{dataset.opt['name']}: " + ", ".join(f"{key} {value:.4f}" for key, value in scores.items()))
-        return scores
-
-    def deciding_metric(self) -> tuple[str, bool]:
-        return "iou", False
-
-    def _score(self, net: nn.Module, dataset: FaceBoxDataset) -> dict[str, float]:
+    def score_set(self, dataset: FaceBoxDataset, save_img: bool) -> SetScores:
         """Of the detector as `supgan faces extract` runs it. In `iou`, each missed or false face counts as 0."""
+        net = self.net_g if self.ema is None else self.ema
+        images: list[ImageScores] = []
         counts = torch.zeros(4)
         for index in range(ranks.rank(), len(dataset), ranks.world_size()):
+            if self.stop_requested:
+                break
+            images.append(ImageScores(dataset.samples[index][0].name))
             try:
                 image, boxes = dataset.read(index)
             except UserError as error:
-                self.log.warning(f"Skipped {error}")
+                images[-1].error = str(error)
                 continue
             with arithmetic():
                 found = np.array([face.box for face in FaceDetector(net).detect([image])[0]], np.float32)
             counts += count_matches(torch.from_numpy(found).view(-1, 4), box_convert(boxes, "cxcywh", "xyxy"))
+        shares = ranks.gather(images)
+        images = ranks.on_first(lambda: [image for share in shares for image in share])
+        if len(images) < len(dataset):
+            raise CancelledError
         matches, overlap, claimed, true = (ranks.mean(counts.to(self.device)) * ranks.world_size()).tolist()
-        return {
+        values = {
             "iou": overlap / max(claimed + true - matches, 1),
             "precision": matches / max(claimed, 1),
             "recall": matches / max(true, 1),
         }
+        metrics = {name: MetricInfo(False, {}, value=value) for name, value in values.items()}
+        scores = SetScores(dataset.opt["name"], metrics, images, scale=1)
+        for line in scores.omissions():
+            self.log.warning(line)
+        return scores

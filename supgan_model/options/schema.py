@@ -1,5 +1,6 @@
 """The option schema. It checks every option file, fills in the defaults, and yields docs/options.md."""
 
+from importlib.util import find_spec
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
@@ -19,6 +20,7 @@ def _folder_name(name: str) -> str:
     return name
 
 
+Port = Annotated[int, Field(gt=0, lt=2**16), Number]
 Typed = dict[str, Any]
 """A block whose other keys depend on its `type`."""
 
@@ -78,8 +80,8 @@ class Logging(Block):
 class Distribution(Block):
     backend: Literal["nccl", "gloo"] | None = None
     """NCCL on GPUs, unless this says `gloo`. Always gloo on a CPU."""
-    port: Size = 29500
-    """With `--launcher slurm`, unless `MASTER_PORT` is set."""
+    port: Port | None = None
+    """With `--launcher slurm`, unless `MASTER_PORT` is set. By default it follows from the job's number."""
 
 
 class RunOptions(Block):
@@ -115,6 +117,11 @@ class RunOptions(Block):
             found.append(
                 ("train:scheduler:restart_weights", f"needs one for each of {'periods' if cosine else 'restarts'}")
             )
+        if self.logger.wandb and self.logger.wandb.project:
+            if not self.logger.use_tb_logger:
+                found.append(("logger:wandb:project", "needs use_tb_logger: true"))
+            if find_spec("wandb") is None:
+                found.append(("logger:wandb:project", "needs the wandb package: pip install wandb"))
         if self.train.accumulate > (batch_size := self.batch_size or self.train.accumulate):
             found.append(
                 ("train:accumulate", f"{self.train.accumulate} is more than batch_size_per_gpu ({batch_size})")
@@ -143,18 +150,22 @@ class BHFTMOptions(DegradationOptions, RunOptions):
     train: GANTraining | None = None
     """The recipe. A test needs none."""
 
+    @property
+    def ready_made(self) -> bool:
+        """Whether the training set brings its own inputs."""
+        return bool((self.datasets.get("train") or {}).get("dataroot_lq"))
+
     def problems(self) -> list[tuple[str, str]]:
         found = super().problems()
         if (train := self.train) is None:
             return found
-        data = self.datasets.get("train") or {}
-        if self.batch_size and 0 < self.queue_size < self.batch_size:
+        if self.batch_size and 0 < self.queue_size < self.batch_size and not self.ready_made:
             found.append(("queue_size", f"{self.queue_size} is less than batch_size_per_gpu ({self.batch_size})"))
         if self.mild_prob and self.degradation != "realesrgan":
             found.append(("mild_prob", f"applies only to degradation: realesrgan, not {self.degradation}"))
         if self.everyday != Everyday() and self.degradation != "everyday":
             found.append(("everyday", f"applies only to degradation: everyday, not {self.degradation}"))
-        if not self.high_order_degradation and not data.get("dataroot_lq"):
+        if not self.high_order_degradation and not self.ready_made:
             found.append(("high_order_degradation", "false needs datasets:train:dataroot_lq"))
         if not train.losses:
             found.append(("train", "needs a loss, such as pixel_opt, perceptual_opt or gan_opt"))

@@ -1,10 +1,10 @@
 """Checks of the sets that an option file names."""
 
 import os
-from typing import Any
 
 from basicsr.utils.registry import DATASET_REGISTRY
 
+from supgan_model.options.files import Values
 from supgan_model.options.problems import Problems, UnknownKey, check_block, look_up
 from supgan_model.options.schema import RunOptions
 
@@ -13,7 +13,7 @@ def check_datasets(options: RunOptions, training: bool, problems: Problems) -> l
     if training and not options.datasets.get("train"):
         problems.append(("datasets:train", "is missing"))
     absent: Problems = []
-    checked: dict[str, dict[str, Any] | None] = {}
+    checked: dict[str, Values | None] = {}
     for key, block in options.datasets.items():
         prefix, phase = f"datasets:{key}:", key.split("_")[0]
         if key != "train" and phase != "val" and (training or phase != "test"):
@@ -42,7 +42,7 @@ def check_datasets(options: RunOptions, training: bool, problems: Problems) -> l
     return [f"{key}: {message}" for key, message in absent]
 
 
-def _check_dataset(block: dict[str, Any], prefix: str, problems: Problems) -> tuple[dict[str, Any], Problems]:
+def _check_dataset(block: Values, prefix: str, problems: Problems) -> tuple[Values, Problems]:
     dataset = look_up(DATASET_REGISTRY, block.get("type"), f"{prefix}type", problems)
     if hasattr(dataset, "Options"):
         if parsed := check_block(dataset.Options, block, prefix, problems):
@@ -53,6 +53,9 @@ def _check_dataset(block: dict[str, Any], prefix: str, problems: Problems) -> tu
         key: os.path.expanduser(block[key]) for key in ("dataroot_gt", "dataroot_lq") if isinstance(block.get(key), str)
     }
     found = [(prefix + key, f"no such folder: {root}") for key, root in roots.items() if not os.path.isdir(root)]
+    for key, neutral in (("mean", 0), ("std", 1)):
+        if block.get(key) not in (None, [neutral] * 3):
+            found.append((prefix + key, "would take pictures out of 0 to 1, where this model's are. Remove it"))
     if block["phase"] == "train":
         keys = ("batch_size_per_gpu", "num_worker_per_gpu")
         found += [(prefix + key, "needs a whole number") for key in keys if not isinstance(block.get(key), int)]

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
 from functools import partial
+from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeVar
 
 import torch
@@ -19,18 +20,27 @@ from supgan_data.errors import UserError
 from supgan_model import ranks
 from supgan_model.losses import Losses
 from supgan_model.networks.build import build_network, load_start, load_state
+from supgan_model.networks.layout import place
+from supgan_model.options.files import Values
 from supgan_model.options.schema import Paths, RunOptions
+from supgan_model.scoring.records import SetScores
 
-from .checkpoints import Checkpoints, load_checkpoint, on_cpu, option_changes, write_file
-from .compiling import compile_network, uses_bfloat16, uses_compiler
+from .best import Best, Measure
+from .checkpoints import Checkpoints, Content, load_checkpoint, on_cpu, write_file
+from .compiling import compile_network, precision_on, uses_compiler
+from .exactness import fingerprint, inexactness
+from .fallbacks import Fallbacks
 from .gradients import Batch, Gradients
 from .optimisers import build_optimiser
+from .previews import previews
 from .schedule import ema_decay, learning_rate
 from .stats import Stats
 
 OptionsT = TypeVar("OptionsT", bound=RunOptions)
 STEPS_BETWEEN_CHECKS = 10
 """On a GPU, where each check waits for the device."""
+_PRECISIONS = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
+_SMALLEST_LOSS_SCALE = 2**-16
 
 
 class Stopped(Exception):
@@ -42,7 +52,7 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
 
     Options: type[OptionsT]
 
-    def __init__(self, opt: dict[str, Any]) -> None:
+    def __init__(self, opt: Values) -> None:
         super().__init__(opt)
         self.device = torch.device("cuda" if opt["num_gpu"] and torch.cuda.is_available() else "cpu")
         # BasicSR adds its own keys to the options. The launcher has already refused any other unknown ones.
@@ -54,18 +64,20 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
         self.ema: nn.Module | None = None
         self.batch: Batch = {}
         self.step = self.saved_step = 0
-        self.stop_requested = False
+        self.stop_requested = self.starts_trained = False
         self.log = get_root_logger()
 
     def add_network(self, label: str, network: nn.Module | None = None) -> nn.Module:
         """Build `network_<label>` unless it is given, load its starting weights, and move it to the device."""
-        network = build_network(getattr(self.options, f"network_{label}")) if network is None else network
         path = getattr(self.options.path, f"pretrain_network_{label}")
+        if label == "g":
+            self.starts_trained = bool(path) or network is not None
+        network = build_network(getattr(self.options, f"network_{label}")) if network is None else network
         if path and not self.opt.get("start_iter"):
             self.log.info(f"network_{label} starts from {path}.")
             for misfit in load_start(network, self.options.path, label):
                 self.log.warning(f"{path}: {misfit}.")
-        self.networks[label] = network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.networks[label] = place(network, self.device)
         ranks.copy_from_first(network)
         self.log.info(f"network_{label}: {sum(p.numel() for p in network.parameters()):,} parameters.")
         return network
@@ -77,20 +89,32 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
         if self.recipe.ema_decay:
             self.ema = copy.deepcopy(self.networks["g"]).eval().requires_grad_(False)
             self._averaged, self._current = (list(n.state_dict().values()) for n in (self.ema, self.networks["g"]))
-        bfloat16 = uses_bfloat16(self.recipe, self.device)
-        compiled = uses_compiler(self.recipe, self.device, self.recipe.total_iter - self.opt.get("start_iter", 0))
-        if compiled:
-            for network in (*self.networks.values(), *frozen):
-                compile_network(network, bfloat16)
-        self.log.info(
-            f"Training on {self.device}, in {'bfloat16' if bfloat16 else 'float32'}{', compiled' * compiled}."
+        self.precision = precision_on(self.device, self.recipe.precision)
+        compiled = []
+        if uses_compiler(self.recipe, self.device, self.recipe.total_iter - self.opt.get("start_iter", 0)):
+            compiled = [*self.networks.values(), *frozen]
+        for network in compiled:
+            compile_network(network, self.precision == "bf16")
+        self.log.info(f"Training on {self.device}, in {_PRECISIONS[self.precision]}{', compiled' if compiled else ''}.")
+        self.gradients = Gradients(
+            objective,
+            self.networks,
+            self.recipe.accumulate,
+            bfloat16=self.precision == "bf16",
+            float16=self.precision == "fp16",
+            cuda_graph=self.recipe.cuda_graph,
         )
-        self.gradients = Gradients(objective, self.networks, self.recipe.accumulate, bfloat16, self.recipe.cuda_graph)
+        self.fallbacks = Fallbacks(self.gradients, compiled, insist=self.recipe.compile is True)
         for label, parameters in self.gradients.parameters.items():
-            self.optimizers.append(build_optimiser(getattr(self.recipe, f"optim_{label}"), parameters))
+            optimiser = build_optimiser(getattr(self.recipe, f"optim_{label}"), parameters)
+            if not type(optimiser).__module__.startswith("torch."):
+                # A subclass of a fused optimiser inherits the promise to skip overflows itself, and may not keep it.
+                optimiser._step_supports_amp_scaling = False  # type: ignore[attr-defined]
+            self.optimizers.append(optimiser)
 
         run = self.opt["path"]["experiments_root"]
         self.checkpoints, self.stats = Checkpoints(run), Stats(run)
+        self.best = Best(self.checkpoints)
         self._log_sums: Tensor | None = None
         self._log_steps = 0
         self._skipped: set[str] = set()
@@ -125,14 +149,18 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
-        log = self.gradients(self.batch)
+        log = self.fallbacks(self.batch)
+        self.gradients.average()
         self._log_sums = log.clone() if self._log_sums is None else self._log_sums.add_(log)
         self._log_steps += 1
+        scaler = self.gradients.scaler  # it does nothing but in float16, where it skips a step that overflowed
         for label, optimiser in zip(self.networks, self.optimizers, strict=True):
             if self.updates(label):
+                scaler.unscale_(optimiser)
                 if self.recipe.grad_clip:
                     nn.utils.clip_grad_norm_(self.gradients.parameters[label], self.recipe.grad_clip)
-                optimiser.step()
+                scaler.step(optimiser)
+        scaler.update()
         if self.ema is not None:
             self._update_ema()
 
@@ -152,7 +180,12 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
         assert self._log_sums is not None
         means = (ranks.mean(self._log_sums) / self._log_steps).tolist()
         self._log_sums, self._log_steps = None, 0
-        return dict(zip(self.gradients.log_keys, means, strict=True))
+        log = dict(zip(self.gradients.log_keys, means, strict=True))
+        if self.precision == "fp16":
+            log["loss_scale"] = self.gradients.scaler.get_scale()
+            if log["loss_scale"] < _SMALLEST_LOSS_SCALE:  # every step is being skipped
+                raise self._diverged("A gradient")
+        return log
 
     def _check(self) -> bool:
         """Fail if any rank's loss is not finite, and name newly skipped files. Returns whether any rank must stop."""
@@ -178,52 +211,68 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
 
     # ---- Validation
 
-    def score(self, dataset: Any, save_img: bool) -> dict[str, float]:
-        """Each metric's mean on one set. All ranks call this, and share the pictures."""
+    def score_set(self, dataset: Any, save_img: bool) -> SetScores:
+        """Of the generator's weights as they are. All ranks call this. The first metric picks the best checkpoint."""
         raise NotImplementedError
 
-    def deciding_metric(self) -> tuple[str, bool]:
-        """The metric that picks the best checkpoint, and whether lower is better."""
-        raise NotImplementedError
+    def enlarger(self) -> Callable[[Tensor], Tensor] | None:
+        """What makes the pictures for TensorBoard, if this model makes any."""
+        return None
 
     def validation(self, dataloader: Any, current_iter: int | str, tb_logger: Any, save_img: bool = False) -> None:
-        name = dataloader.dataset.opt["name"]
+        dataset, name = dataloader.dataset, dataloader.dataset.opt["name"]
         if not self.is_train:
-            self.score(dataloader.dataset, save_img)
-            return
-        if self._validated.get(name) == self.step:  # BasicSR validates again after the last step
-            return
-        self._validated[name] = self.step
-        try:
-            with torch.compiler.set_stance("force_eager"):
-                means = self.score(dataloader.dataset, save_img)
-        except CancelledError:  # a scheduler will not wait for it; a resume validates this step again
-            self._stop()
-        ranks.on_first(partial(self.stats.append, {"iter": self.step, "dataset": name} | means))
+            scores = self.score_set(dataset, save_img)
+            self.log.info(f"{name}:\n{scores.summary()}")
+            ranks.on_first(lambda: scores.write(Path(self.opt["path"]["results_root"])))
+        elif self._validated.get(name) != self.step:  # BasicSR validates again after the last step
+            self._validated[name] = self.step
+            try:
+                with torch.compiler.set_stance("force_eager"):
+                    self._validate(dataset, tb_logger, save_img)
+            except CancelledError:  # a scheduler will not wait for it; a resume validates this step again
+                self._stop()
+
+    def _validate(self, dataset: Any, tb_logger: Any, save_img: bool) -> None:
+        name, scores = dataset.opt["name"], self.score_set(dataset, save_img)
+        self.log.info(f"{name} at step {self.step:,}:\n{scores.summary()}")
+        ranks.on_first(partial(self.stats.append, {"iter": self.step, "dataset": name} | scores.means))
         if tb_logger:
-            for metric, value in means.items():
+            for metric, value in scores.means.items():
                 tb_logger.add_scalar(f"metrics/{name}/{metric}", value, self.step)
-        metric, lower_is_better = self.deciding_metric()
-        if name == next(iter(self._validated)) and metric in means:
-            content, title = self._network_files()["g"], f"{metric} on {name}"
-            if path := ranks.on_first(
-                partial(self.checkpoints.keep_if_best, content, title, means[metric], lower_is_better)
-            ):
-                self.log.info(f"Best {title} so far; saved as {path}.")
+            if enlarge := self.enlarger():
+                for title, picture in previews(dataset, enlarge, scores.scale):
+                    tb_logger.add_image(f"{name}/{title}", picture, self.step)
+        if name == next(iter(self._validated)):
+            assert self.options.val is not None
+            conditions = (self.options.val.precision, ranks.on_first(partial(fingerprint, dataset)))
+            if measure := Measure.of(scores, *conditions):
+                self.best.offer(self._network_files()["g"], measure, partial(self._measure_other, dataset, conditions))
+
+    def _measure_other(
+        self, dataset: Any, conditions: tuple[object, ...], weights: Mapping[str, Tensor]
+    ) -> Measure | None:
+        network = self.networks["g"] if self.ema is None else self.ema
+        own = {key: value.clone() for key, value in network.state_dict().items()}
+        try:
+            network.load_state_dict(weights)
+            return Measure.of(self.score_set(dataset, save_img=False), *conditions)
+        finally:
+            network.load_state_dict(own)
 
     # ---- Saving and resuming
 
-    def rank_state(self) -> dict[str, Any]:
+    def rank_state(self) -> Content:
         """What this rank alone knows and a resume needs."""
         return {}
 
-    def load_rank_state(self, state: dict[str, Any]) -> None:
+    def load_rank_state(self, state: Content) -> None:
         """Take back what `rank_state` gave."""
 
-    def _network_files(self) -> dict[str, dict[str, Any]]:
+    def _network_files(self) -> dict[str, Content]:
         """What to save for each network. No file is replaced once anything has stopped being finite."""
         self._check()
-        files: dict[str, dict[str, Any]] = {}
+        files: dict[str, Content] = {}
         for label, network in self.networks.items():
             versions = {"params": network, "params_ema": self.ema if label == "g" else None}
             files[label] = {
@@ -237,6 +286,10 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
             files[label] |= {"arch": _plain(getattr(self.options, f"network_{label}")), "iter": self.step}
         return files
 
+    def _circumstances(self) -> Content:
+        """What the weights depend on beside the options."""
+        return {key: self.opt.get(key) for key in ("pictures", "fingerprint")} | {"precision": self.precision}
+
     def _save_checkpoint(self) -> None:
         if self.step == self.saved_step:
             return
@@ -248,8 +301,9 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
             "optimizers": [optimiser.state_dict()["state"] for optimiser in self.optimizers],
             "ranks": ranks.gather(on_cpu(self.rank_state())),
             "skipped": sorted(self._skipped),
-            "pictures": self.opt.get("pictures"),
-        }
+            "scaler": self.gradients.scaler.state_dict(),
+            "splits": ranks.gather(self.fallbacks.split),
+        } | self._circumstances()
 
         def write() -> None:
             self.checkpoints.save(self.step, files, state)
@@ -266,7 +320,7 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
             for label, content in self._network_files().items():
                 ranks.on_first(partial(write_file, self.checkpoints.network_path(label, "latest"), content))
 
-    def resume_training(self, resume_state: dict[str, Any]) -> None:
+    def resume_training(self, resume_state: Content) -> None:
         state = resume_state if "networks" in resume_state else load_checkpoint(self.opt["path"]["resume_state"])
         self.step = self.saved_step = state["iter"]
         source = f"The checkpoint of step {self.step}"
@@ -281,14 +335,13 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
         if self.ema is not None:
             load_state(self.ema, state["networks"]["g"].get("params_ema") or state["networks"]["g"]["params"], source)
         self.load_rank_state(state["ranks"][ranks.rank()] if ranks.rank() < len(state["ranks"]) else {})
+        if state.get("scaler") and self.precision == "fp16":
+            self.gradients.scaler.load_state_dict(state["scaler"])
+        if splits := state.get("splits"):
+            self.fallbacks.take_over(splits[ranks.rank() % len(splits)])
         self._skipped = set(state["skipped"])
 
-        changes = list(option_changes(state["options"], self.options.model_dump(mode="json")))
-        if len(state["ranks"]) != ranks.world_size():
-            changes.append(f"the number of processes was {len(state['ranks'])} and is {ranks.world_size()}")
-        if state["pictures"] != self.opt.get("pictures"):
-            changes.append(f"the number of pictures was {state['pictures']} and is {self.opt.get('pictures')}")
-        if changes:
+        if changes := inexactness(state, self.options, self._circumstances()):
             self.log.warning(f"This resume is not exact: {'; '.join(changes)}.")
         ranks.on_first(partial(self.checkpoints.rewind, self.step))
         ranks.on_first(partial(self.stats.rewind, self.step))

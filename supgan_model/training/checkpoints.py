@@ -6,29 +6,37 @@ written last and deleted first, so it exists only while the whole checkpoint doe
 
 import io
 import os
-import time
+import shutil
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 import torch
+from basicsr.utils import get_root_logger, get_time_str
 from torch.utils._pytree import tree_map_only
 
 from supgan_data.errors import UserError
 from supgan_data.storage.files import PARTIAL_PREFIX, atomic_path
 from supgan_model.networks.weight_files import FORMAT_VERSION, read_file
 
-_HARMLESS_OPTIONS = (
-    *("name", "path", "val", "logger", "dist_params", "train:total_iter", "datasets:val"),
-    *("datasets:train:num_worker_per_gpu", "datasets:train:cache_mb"),
-)
+Content = dict[str, Any]
+"""What a file holds, in BasicSR's layout."""
+
+
+def unused_path(path: Path) -> Path:
+    """`path`, or the first of `<stem>-2`, `<stem>-3` and so on that is free."""
+    stem, suffix = (path.stem, path.suffix) if path.is_file() else (path.name, "")
+    numbered = (path.with_name(f"{stem}-{number}{suffix}") for number in count(2))
+    return next(one for one in chain([path], numbered) if not one.exists())
 
 
 def on_cpu(content: Any) -> Any:
     return tree_map_only(torch.Tensor, lambda tensor: tensor.detach().cpu(), content)
 
 
-def write_file(path: Path, content: dict[str, Any]) -> None:
+def write_file(path: Path, content: Content) -> None:
     # PyTorch's own writer turns a full disk into an error that does not say so.
     data = io.BytesIO()
     torch.save(on_cpu(content) | {"format_version": FORMAT_VERSION}, data)
@@ -50,22 +58,33 @@ class Checkpoints:
     def state_paths(self) -> Iterator[Path]:
         return (self.states / f"{step}.state" for step in self.steps())
 
-    def save(self, step: int, networks: dict[str, dict[str, Any]], state: dict[str, Any]) -> None:
+    def save(self, step: int, networks: dict[str, Content], state: Content) -> None:
         for label, content in networks.items():
             write_file(self.network_path(label, step), content)
         write_file(self.states / f"{step}.state", state | {"labels": list(networks)})
 
-    def keep_if_best(self, content: dict[str, Any], metric: str, value: float, lower_is_better: bool) -> Path | None:
-        """The score to beat is read from the best file itself, so no resume can forget it."""
-        path = self.network_path("g", "best")
-        if path.exists():
-            old = read_file(path)
-            if (best := old["best"].get(metric)) is None:  # it was chosen by another measure
-                path.rename(self.network_path("g", f"best-step{old['iter']}"))
-            elif value >= best if lower_is_better else value <= best:
+    def read_best(self) -> Content | None:
+        """A damaged one is moved aside. It is no part of a checkpoint, so it is no reason to stop."""
+        if not (path := self.network_path("g", "best")).exists():
+            return None
+        try:
+            content = read_file(path)
+        except UserError:
+            content = {}
+        if "iter" in content:
+            return content
+        aside = path.rename(unused_path(self.network_path("g", "best-damaged")))
+        get_root_logger().warning(f"{path} cannot be read, and is now {aside.name}. The next validation makes another.")
+        return None
+
+    def unfinished_at(self) -> int | None:
+        """The newest step saved, unless the run came to its end there or later. BasicSR's own files have no `iter`."""
+        if not (steps := self.steps()):
+            return None
+        with suppress(UserError):
+            if read_file(self.network_path("g", "latest")).get("iter", steps[0]) >= steps[0]:
                 return None
-        write_file(path, content | {"best": {metric: value}})
-        return path
+        return steps[0]
 
     def prune(self, keep: int) -> None:
         for old in self.steps()[keep:]:
@@ -74,22 +93,27 @@ class Checkpoints:
                 path.unlink()
 
     def rewind(self, step: int) -> None:
-        """Make ready to go on from `step`. Later checkpoints move to a folder of their own, to be neither
-        overwritten nor resumed by mistake."""
+        """Make ready to go on from `step`. Later checkpoints move to a folder of their own, with a copy of their
+        statistics and options, to be neither overwritten nor resumed by mistake."""
         for folder in (self.models, self.states):
             for path in folder.glob(f"{PARTIAL_PREFIX}*"):
                 path.unlink()
-        aside = self.models.with_name(f"superseded_{time.strftime('%Y%m%d_%H%M%S')}")
-        later = [saved for saved in self.steps() if saved > step]
+        if not (later := [saved for saved in self.steps() if saved > step]):
+            return
+        aside = unused_path(self.models.with_name(f"superseded_{get_time_str()}"))
+        aside.mkdir()
+        for record in (self.models.with_name(name) for name in ("stats.jsonl", "options.yml")):
+            if record.exists():
+                shutil.copy(record, aside)
         paths = [self.states / f"{saved}.state" for saved in later]
-        paths += [path for tag in (*later, "latest") if later for path in self.models.glob(f"net_*_{tag}.pth")]
-        if later and (best := self.network_path("g", "best")).exists() and read_file(best)["iter"] > step:
-            paths.append(best)
+        paths += [path for tag in (*later, "latest") for path in self.models.glob(f"net_*_{tag}.pth")]
+        if (best := self.read_best()) and best["iter"] > step:
+            paths.append(self.network_path("g", "best"))
         for path in paths:
             os.renames(path, aside / path.parent.name / path.name)
 
 
-def load_checkpoint(state_path: str | Path) -> dict[str, Any]:
+def load_checkpoint(state_path: str | Path) -> Content:
     """A state, with the contents of its networks' files under `networks`."""
     state = read_file(state_path)
     if "labels" not in state:
@@ -99,25 +123,3 @@ def load_checkpoint(state_path: str | Path) -> dict[str, Any]:
         )
     run = Checkpoints(Path(state_path).absolute().parent.parent)
     return state | {"networks": {label: read_file(run.network_path(label, state["iter"])) for label in state["labels"]}}
-
-
-def load_newest(run: str | Path) -> tuple[dict[str, Any] | None, list[str]]:
-    """The newest checkpoint that can be read, if there are any, and why newer ones were passed over."""
-    reasons: list[str] = []
-    for path in Checkpoints(run).state_paths():
-        try:
-            return load_checkpoint(path), reasons
-        except UserError as error:
-            reasons.append(str(error))
-    if reasons:
-        raise UserError("\n".join([f"{run}: none of its checkpoints can be resumed. Nothing was changed.", *reasons]))
-    return None, []
-
-
-def option_changes(saved: Any, current: Any, key: str = "") -> Iterator[str]:
-    """What differs between a state's options and today's, as far as it changes the weights."""
-    if isinstance(saved, dict) and isinstance(current, dict):
-        for name in (name for name in saved if name in current):
-            yield from option_changes(saved[name], current[name], f"{key}:{name}".lstrip(":"))
-    elif saved != current and not key.startswith(_HARMLESS_OPTIONS):
-        yield f"{key} was {saved} and is {current}"

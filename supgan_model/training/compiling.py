@@ -1,4 +1,4 @@
-"""When to use bfloat16 and the compiler, and what to compile."""
+"""The speed-ups of a step: lower precision, and the compiler."""
 
 import os
 import shutil
@@ -15,20 +15,20 @@ from supgan_model.options.recipe import Training
 STEPS_WORTH_COMPILING = 5000
 
 
-def _modern_gpu(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-
-
-def uses_bfloat16(training: Training, device: torch.device) -> bool:
-    if training.precision != "auto":
-        return training.precision == "bf16"
-    return computes_in_bfloat16(device)
+def precision_on(device: torch.device, wanted: str) -> str:
+    """`bf16`, `fp16` or `fp32`. On a GPU, float32 would double the memory that activations take."""
+    if wanted != "auto":
+        return wanted
+    if computes_in_bfloat16(device):
+        return "bf16"
+    return "fp16" if device.type == "cuda" else "fp32"
 
 
 def can_compile(device: torch.device) -> bool:
     """Triton needs a recent GPU, and a C compiler for its launchers."""
     compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
-    return _modern_gpu(device) and bool(compiler) and find_spec("triton") is not None
+    recent = device.type == "cuda" and computes_in_bfloat16(device)
+    return recent and bool(compiler) and find_spec("triton") is not None
 
 
 def uses_compiler(training: Training, device: torch.device, steps_left: int) -> bool:

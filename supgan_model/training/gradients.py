@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, distributed, nn
@@ -20,7 +20,7 @@ class Gradients:
 
     `objective` maps a batch to a loss for each label of `networks`, and values to log. All gradients lie in one
     buffer, which the ranks average in one call. This replaces DDP, whose hooks fit neither a discriminator pass that
-    serves two losses nor a CUDA graph.
+    serves two losses nor a CUDA graph. With `float16`, the gradients are those of losses that `scaler` has scaled.
     """
 
     def __init__(
@@ -30,8 +30,10 @@ class Gradients:
         parts: int = 1,
         bfloat16: bool = False,
         cuda_graph: bool = False,
+        float16: bool = False,
     ) -> None:
-        self.objective, self.parts, self.bfloat16 = objective, parts, bfloat16
+        self.objective, self.parts, self.cuda_graph = objective, parts, cuda_graph
+        self.low_precision = torch.float16 if float16 else torch.bfloat16 if bfloat16 else None
         self.parameters = {label: [p for p in net.parameters() if p.requires_grad] for label, net in networks.items()}
         trained = [parameter for parameters in self.parameters.values() for parameter in parameters]
         norms = [layer for net in networks.values() for layer in net.modules() if isinstance(layer, _BatchNorm)]
@@ -46,33 +48,48 @@ class Gradients:
         self.shared_statistics = views[len(trained) :]
 
         self.log_keys: list[str] = []
-        self.graphed = _Graphed(self._compute) if cuda_graph and self.buffer.is_cuda else None
+        self.scaler = torch.amp.GradScaler(self.buffer.device.type, enabled=float16)
+        self.restart_graph()
+
+    def restart_graph(self) -> None:
+        self.graphed = _Graphed(self._compute) if self.cuda_graph and self.buffer.is_cuda else None
 
     def __call__(self, batch: Batch) -> Tensor:
-        """Returns this rank's values of `log_keys`, on the device."""
-        log = (self.graphed or self._compute)(batch)
-        if distributed.is_initialized():
-            if self.statistics:  # BatchNorm's running means are averaged too, so that all ranks hold one network
-                torch._foreach_copy_(self.shared_statistics, self.statistics)
-            distributed.all_reduce(self.buffer)
-            self.buffer /= distributed.get_world_size()
-            if self.statistics:
-                torch._foreach_copy_(self.statistics, self.shared_statistics)
+        log = self.compute(batch)
+        self.average()
         return log
+
+    def compute(self, batch: Batch) -> Tensor:
+        """This rank's gradients. Returns its values of `log_keys`, on the device."""
+        return (self.graphed or self._compute)(batch)
+
+    def average(self) -> None:
+        """An overflow on one rank reaches all of them here, so all skip the same steps and keep the same scale."""
+        if not distributed.is_initialized():
+            return
+        if self.statistics:  # BatchNorm's running means are averaged too, so that all ranks hold one network
+            torch._foreach_copy_(self.shared_statistics, self.statistics)
+        distributed.all_reduce(self.buffer)
+        self.buffer /= distributed.get_world_size()
+        if self.statistics:
+            torch._foreach_copy_(self.statistics, self.shared_statistics)
 
     def _compute(self, batch: Batch) -> Tensor:
         self.buffer.zero_()
         size = len(next(iter(batch.values())))
         logs = []
-        for values in zip(*(value.tensor_split(self.parts) for value in batch.values()), strict=True):
+        for values in zip(*(value.tensor_split(min(self.parts, size)) for value in batch.values()), strict=True):
             share = len(values[0]) / size
-            with torch.autocast(self.buffer.device.type, torch.bfloat16) if self.bfloat16 else nullcontext():
+            with self._autocast():
                 losses, log = self.objective(dict(zip(batch, values, strict=True)))
             for remaining, (label, loss) in zip(reversed(range(len(losses))), losses.items(), strict=True):
-                self._add(self.parameters[label], loss * share, keep_graph=remaining > 0)
+                self._add(self.parameters[label], self.scaler.scale(loss * share), keep_graph=remaining > 0)
             self.log_keys = list(log)
             logs.append(torch.stack([value.detach().float() for value in log.values()]) * share)
         return torch.stack(logs).sum(0)
+
+    def _autocast(self) -> AbstractContextManager[object]:
+        return torch.autocast(self.buffer.device.type, self.low_precision) if self.low_precision else nullcontext()
 
     @staticmethod
     def _add(parameters: list[nn.Parameter], loss: Tensor, keep_graph: bool) -> None:
@@ -97,7 +114,7 @@ class _Graphed:
     def __init__(self, compute: Callable[[Batch], Tensor]) -> None:
         self.compute = compute
         self.stream = torch.cuda.Stream()
-        self.steps, self.recordable = 0, True
+        self.steps, self.recordable, self.recording = 0, True, False
         self.graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, batch: Batch) -> Tensor:
@@ -106,10 +123,11 @@ class _Graphed:
             return self._rehearse(batch)
         if self.graph is None and self.recordable:
             self.batch = {key: value.clone() for key, value in batch.items()}
-            self.graph = torch.cuda.CUDAGraph()
+            self.graph, self.recording = torch.cuda.CUDAGraph(), True
             # The loader's and NCCL's threads go on using CUDA meanwhile.
             with torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"):
                 self.log = self.compute(self.batch)
+            self.recording = False
         if self.graph is None or any(value.shape != self.batch[key].shape for key, value in batch.items()):
             return self.compute(batch)
         for key, value in batch.items():

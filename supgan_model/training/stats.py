@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from supgan_data.errors import UserError
-from supgan_data.storage.files import atomic_path
+from supgan_data.storage.files import write_text
+
+Record = dict[str, Any]
+"""`iter`, the `dataset` if it is a validation, and numbers."""
 
 
 class Stats:
     def __init__(self, run: str | Path) -> None:
         self.path = Path(run, "stats.jsonl")
 
-    def append(self, record: dict[str, Any]) -> None:
+    def append(self, record: Record) -> None:
         # JSON has no infinity, which is the PSNR of a perfect result.
         record = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in record.items()}
         try:
@@ -23,15 +26,15 @@ class Stats:
         except OSError as error:
             raise UserError(f"{self.path}: cannot write: {error.strerror}.") from error
 
+    def read(self) -> list[Record]:
+        records = []
+        if self.path.exists():
+            for line in self.path.read_text(encoding="utf-8", errors="replace").splitlines():
+                with suppress(ValueError):  # a kill can cut the last line short
+                    records.append(json.loads(line))
+        return [record for record in records if isinstance(record, dict) and "iter" in record]
+
     def rewind(self, step: int) -> None:
         """Drop what a resume from `step` will write again: later lines, and that step's validation."""
-        if not self.path.exists():
-            return
-        kept = []
-        for line in self.path.read_text(encoding="utf-8", errors="replace").splitlines():
-            with suppress(ValueError):  # a kill can cut the last line short
-                record = json.loads(line)
-                if record["iter"] < step or (record["iter"] == step and "dataset" not in record):
-                    kept.append(line + "\n")
-        with atomic_path(self.path) as partial:
-            partial.write_text("".join(kept), encoding="utf-8")
+        kept = [one for one in self.read() if one["iter"] < step or (one["iter"] == step and "dataset" not in one)]
+        write_text(self.path, "".join(json.dumps(record) + "\n" for record in kept))

@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 import torch
 from support.networks import SWINIR
-from support.runs import same, torchrun
+from support.runs import same, torchrun, write_photos
 
 from supgan_data.folder_dataset import ImageFolderDataset
 from supgan_model.bhftm_model import BHFTMModel
@@ -71,7 +71,8 @@ def test_another_runs_state_does_not_mix_into_this_one(run, capsys):
 
 def test_resume_with_larger_crops_and_another_validation_set(run):
     assert run("train:total_iter=4") == 0
-    assert run("gt_size=48", "datasets:val:name=other", resume=True) == 0
+    write_photos(run.root / "other", 3, (40, 32))
+    assert run("gt_size=48", "datasets:val:name=other", "datasets:val:dataroot_gt=other", resume=True) == 0
     assert run.state(8)["ranks"][0]["pool"]["gt"].shape == (6, 3, 48, 48)
     assert [list(run.network(tag=tag)["best"]) for tag in ("best-step4", "best")] == [
         ["psnr on val"],
@@ -162,7 +163,7 @@ def test_full_disk_is_an_error_and_the_last_checkpoint_stays(run, capsys):
 
 
 def test_second_run_in_one_folder_is_refused(run, monkeypatch, capsys):
-    monkeypatch.setattr("supgan.launcher._LOCK_PATIENCE", 0)
+    monkeypatch.setattr("supgan.run.folder._LOCK_PATIENCE", 0)
     process = run.start("train:total_iter=100000")
     run.wait_for_step(process, 2)
     assert run() == 1 and "another process" in capsys.readouterr().err

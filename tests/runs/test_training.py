@@ -1,6 +1,5 @@
 """`basicsr train` and `basicsr test`, from the outside."""
 
-import re
 import subprocess
 import sys
 
@@ -11,30 +10,13 @@ import yaml
 from basicsr.archs import build_network
 from basicsr.models.base_model import BaseModel
 from support.networks import SWINIR
-from support.runs import OPTIONS, SAMPLES, TINY, free_port, same, torchrun, write_photos
+from support.runs import OPTIONS, SAMPLES, TINY, same, write_photos
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from supgan import Upscaler
 from supgan_data.pictures.rgb import read_rgb
 from supgan_model.options.files import read_options
 
-STOCK = """\
-name: stock
-model_type: SRModel
-scale: 4
-num_gpu: 1
-datasets:
-  train: {name: pairs, type: PairedImageDataset, dataroot_gt: photos, dataroot_lq: lq, io_backend: {type: disk},
-          gt_size: 32, use_hflip: true, use_rot: true, batch_size_per_gpu: 1, num_worker_per_gpu: 0}
-network_g: {type: MSRResNet, num_feat: 4, num_block: 1}
-path: {pretrain_network_g: ~}
-train:
-  optim_g: {type: Adam, lr: 2e-4}
-  scheduler: {type: MultiStepLR, milestones: [100]}
-  total_iter: 4
-  pixel_opt: {type: L1Loss}
-logger: {print_freq: 2, save_checkpoint_freq: !!float 2, use_tb_logger: false}
-"""
 TEST = """\
 name: scores
 model_type: BHFTMModel
@@ -44,18 +26,6 @@ datasets:
   test_2: {name: absent, type: ImageFolderDataset, dataroot_lq: nowhere}
 path: {pretrain_network_g: experiments/tiny/models/net_g_latest.pth}
 val: {save_img: true, metrics: {niqe: {type: calculate_niqe}}}
-"""
-# Keeps each rank's weights, which a run itself saves only from rank 0.
-SPY = """
-import os, sys, torch
-from supgan.basicsr_cli import main
-from supgan_model.bhftm_model import BHFTMModel
-save = BHFTMModel.save
-def spy(self, epoch, current_iter):
-    torch.save([network.state_dict() for network in self.networks.values()], f"rank{os.environ['RANK']}.pth")
-    save(self, epoch, current_iter)
-BHFTMModel.save = spy
-sys.exit(main(sys.argv[1:]))
 """
 
 
@@ -163,28 +133,6 @@ def test_bicubic_baseline_is_opencvs(run):
     assert cv2.absdiff(cv2.imread("results/test_bicubic_x4/visualization/s/fig.png"), expected).max() <= 1
 
 
-def test_basicsrs_own_models_train_and_resume(run):
-    write_photos(run.root / "lq", size=(18, 16))
-    (file := run.root / "stock.yml").write_text(STOCK)
-    assert run(file=file) == 0
-    assert run("train:total_iter=6", file=file, resume=True) == 0
-    assert "iter: 4" in run.log and run.state(6, "stock")["optimizers"][0]["state"][0]["step"] == 6
-
-
-@pytest.mark.parametrize("metric", ["supgan_niqe", "supgan_niqe, better: lower", "calculate_niqe"])
-def test_basicsrs_own_models_take_the_lowest_niqe_as_best(run, metric):
-    write_photos(run.root / "lq", size=(18, 16))
-    write_photos(run.root / "large", count=1, size=(48, 48))
-    (file := run.root / "stock.yml").write_text(STOCK)
-    overrides = (
-        "datasets:val={name: large, type: SingleImageDataset, dataroot_lq: large, io_backend: {type: disk}}",
-        f"val={{val_freq: 1, save_img: false, metrics: {{niqe: {{type: {metric}, crop_border: 0}}}}}}",
-    )
-    assert run(*overrides, file=file) == 0
-    scores, best = zip(*re.findall(r"niqe: ([\d.]+)\s+Best: ([\d.]+)", run.log), strict=True)
-    assert len(set(scores)) > 1 and float(best[-1]) == min(map(float, scores))
-
-
 def test_a_users_script_can_call_basicsrs_pipeline(run):
     script = "import supgan_arch, supgan_data, supgan_model, basicsr; basicsr.train_pipeline('.')"
     overrides = ["train:total_iter=3", "logger:print_freq=1"]
@@ -195,26 +143,6 @@ def test_a_users_script_can_call_basicsrs_pipeline(run):
     )
     assert run.wait(process) == 0, run.log
     assert run.network("quickstart")["iter"] == 3
-
-
-@pytest.mark.parametrize("nodes", [1, 2])
-def test_two_ranks_see_different_data_and_end_with_equal_weights(run, nodes):
-    flags = [f"--nnodes={nodes}", f"--nproc_per_node={2 // nodes}", f"--master_port={free_port()}"]
-    launchers = [torchrun(*flags, f"--node_rank={node}", program=[sys.executable, "-c", SPY]) for node in range(nodes)]
-    for process in [run.start(launcher=launcher) for launcher in launchers]:
-        assert run.wait(process) == 0, run.log
-    assert same(torch.load("rank0.pth"), torch.load("rank1.pth"))
-    first, second = (state["pool"]["gt"] for state in run.state(8)["ranks"])
-    assert not any(torch.equal(one, other) for one in first for other in second)
-    assert [path.name for path in run.folder().parent.glob("tiny*")] == ["tiny"]
-
-
-def test_slurm_launcher(run):
-    job = {"SLURM_NTASKS": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
-    launcher = [sys.executable, "-m", "supgan.basicsr_cli", "--launcher", "slurm"]
-    for process in [run.start(launcher=launcher, env=job | {"SLURM_PROCID": n, "SLURM_LOCALID": n}) for n in "01"]:
-        assert run.wait(process) == 0, run.log
-    assert len(run.state(8)["ranks"]) == 2
 
 
 def test_quick_start_fine_tunes_the_bundled_model_which_beats_bicubic(run):

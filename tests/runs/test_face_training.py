@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -23,7 +24,7 @@ from supgan_data.face_box_dataset import FaceBoxDataset
 from supgan_data.face_dataset import FaceDataset
 from supgan_data.pictures.rgb import write_rgb
 from supgan_model.detector_model import count_matches
-from supgan_model.faces.detector import load_detector
+from supgan_model.faces.detector import FaceDetector, load_detector
 
 COMMON = ["num_gpu=0", "train:precision=fp32", "logger:use_tb_logger=false", "logger:print_freq=1"]
 COMMON += ["datasets:train:batch_size_per_gpu=2", "datasets:train:num_worker_per_gpu=0", "train:total_iter=2"]
@@ -83,7 +84,7 @@ def test_both_stages_and_the_test_follow_each_other(first, second):
     assert main(arguments(first, *FACES)) == 0
     assert main(arguments(second, *FACES, *GAN)) == 0
     name = Path(second).name
-    losses = stats(name)[0]
+    losses = stats(name)[1]  # after the validation of the start
     assert all(losses[key] > 0 for key in ("l_g_percep", "l_g_gan", "l_g_fm", "l_d_real", "l_d_fake"))
     assert (losses["l_g_pix"] == 0) == name.endswith("sup")  # to BHFTM, these pictures of noise are all edges
     assert any(key.startswith("attention") for key in saved(name)["params"]) == ("no_attention" not in name)
@@ -180,10 +181,17 @@ def test_the_detector_learns_resumes_exactly_and_loads():
         main(arguments("finetune_face_detector", *run, "name=cut", "train:total_iter=4", flags=["--auto_resume"])) == 0
     )
     torch.testing.assert_close(saved("cut")["params_ema"], saved("whole")["params_ema"], rtol=0, atol=0)
-    *steps, scores = stats("whole")
+    at_start, *steps, scores = stats("whole")
     assert steps[-1]["l_box"] < steps[0]["l_box"]
     assert steps[0]["l_landmarks"] == 0 < steps[-1]["l_landmarks"]
-    assert {"iou", "precision", "recall"} <= scores.keys()
-    tuned = load_detector("experiments/whole/models/net_g_best.pth").state_dict()
+    assert {"iou", "precision", "recall"} <= scores.keys() == at_start.keys() and at_start["iter"] == 0
+    tuned = load_detector("experiments/whole/models/net_g_latest.pth").state_dict()
     assert torch.equal(tuned["body.stage1.0.1.running_mean"], start["body.stage1.0.1.running_mean"])
     assert not torch.equal(tuned["BboxHead.0.conv1x1.weight"], start["BboxHead.0.conv1x1.weight"])
+
+
+def test_signal_does_not_wait_for_the_detectors_validation(monkeypatch):
+    torch.save(RetinaFaceDetector().state_dict(), "start.pth")
+    calls = []
+    monkeypatch.setattr(FaceDetector, "detect", lambda *_: calls.append(os.kill(os.getpid(), signal.SIGTERM)) or [[]])
+    assert main(arguments("finetune_face_detector", *DETECTOR)) == 143 and len(calls) == 1

@@ -1,0 +1,136 @@
+"""Models without a schema, such as BasicSR's own: what can be checked of their options, and how they save."""
+
+import inspect
+import os
+from pathlib import Path
+from typing import Any
+
+from basicsr.utils.registry import DATASET_REGISTRY, METRIC_REGISTRY, MODEL_REGISTRY
+from torch import nn
+
+from supgan_data.errors import UserError
+from supgan_model import metrics, ranks
+from supgan_model.networks.weight_files import read_file
+from supgan_model.options.files import OptionFile, Values
+from supgan_model.options.problems import Problems, look_up
+from supgan_model.options.registry import registered
+from supgan_model.options.unused import value_at
+from supgan_model.preflight import raise_problems
+from supgan_model.training.checkpoints import Checkpoints, Content, write_file
+
+_NEED_CUDA = ("basicsr.models.realesrgan_model", "basicsr.models.realesrnet_model")
+
+
+def home_of_model(values: Values) -> str:
+    return registered(MODEL_REGISTRY, values["model_type"]).__module__
+
+
+def stock_values(file: OptionFile, training: bool) -> Values:
+    """The options as BasicSR would complete them, once the keys that its loop reads are known to be there."""
+    values = file.values
+    blocks = ["datasets", "datasets:train", "train", "logger"] if training else ["datasets", "val"]
+    problems: Problems = [(key, "is missing") for key in blocks if not isinstance(value_at(values, key), dict)]
+    if not isinstance(values.get("name"), str):
+        problems.append(("name", "is missing"))
+    raise_problems(file, problems)
+    values["path"] = values.get("path") or {}
+    values["datasets"] = {key: block for key, block in values["datasets"].items() if block}
+    for key, dataset in values["datasets"].items():
+        dataset |= {"phase": key.split("_")[0]} | {name: values[name] for name in ("scale",) if name in values}
+        dataset.setdefault("name", key)
+        look_up(DATASET_REGISTRY, dataset.get("type"), f"datasets:{key}:type", problems)
+    for block in (values["path"], *values["datasets"].values()):
+        for key, path in block.items():
+            if isinstance(path, str) and key.startswith(("dataroot", "pretrain_network", "resume_state")):
+                block[key] = os.path.expanduser(path)
+    if values.get("val"):
+        values["val"] = {"save_img": False, "suffix": None} | values["val"]
+        problems += _check_metrics(values)
+    if training:
+        problems += _check_counts(values)
+        if size := values["datasets"]["train"].get("gt_size"):
+            values.setdefault("gt_size", size)  # BasicSR's Real-ESRGAN models read it here
+    raise_problems(file, problems)
+    return values
+
+
+def _check_counts(values: Values) -> Problems:
+    keys = ["train:total_iter", "logger:print_freq", "logger:save_checkpoint_freq", "datasets:train:batch_size_per_gpu"]
+    if values.get("val"):
+        keys.append("val:val_freq")
+    counts = {key: value_at(values, key) for key in keys}
+    problems = [
+        (key, "needs a number above 0") for key, n in counts.items() if not (isinstance(n, int | float) and n > 0)
+    ]
+    milestones = value_at(values, key := "train:scheduler:milestones") or []
+    if not isinstance(milestones, list) or not all(isinstance(step, int | float) for step in milestones):
+        problems.append((key, f"needs a list of numbers, not {milestones!r:.60}"))
+    return problems
+
+
+def _check_metrics(values: Values) -> Problems:
+    """Each is first called at the first validation, which can be hours away."""
+    problems: Problems = []
+    sets = [block for key, block in values["datasets"].items() if key != "train"]
+    pictures = ["img", "img2"] if all(block.get("dataroot_gt") for block in sets) else ["img"]
+    for name, block in (values["val"].get("metrics") or {}).items():
+        key = f"val:metrics:{name}"
+        if not look_up(METRIC_REGISTRY, value_at(block, "type"), f"{key}:type", problems):
+            continue
+        if metrics.lower_is_better(block):
+            block["better"] = "lower"  # BasicSR would report the highest NIQE as the best
+        if sets and home_of_model(values).startswith("basicsr."):
+            try:
+                arguments = dict.fromkeys(pictures) | block
+                inspect.signature(METRIC_REGISTRY.get(arguments.pop("type")), follow_wrapped=False).bind(**arguments)
+            except (TypeError, KeyError) as error:
+                advice = ". `img2` is the ground truth, from each set's dataroot_gt" if len(pictures) == 1 else ""
+                problems.append((key, f"{block['type']} cannot be called: {error}{advice}"))
+    return problems
+
+
+def check_devices(values: Values, gpus: int, processes: bool) -> None:
+    if gpus:
+        return
+    name = values["model_type"]
+    if home_of_model(values) in _NEED_CUDA:
+        raise UserError(
+            f"{name} needs a GPU, and PyTorch can use none here. BHFTMModel does not: set model_type to that, and "
+            "datasets:train:type to FourPatchDataset."
+        )
+    if processes:
+        raise UserError(f"{name} needs GPUs to run in several processes. BHFTMModel does not.")
+    if value_at(values, "datasets:train:prefetch_mode") == "cuda":
+        values["datasets"]["train"]["prefetch_mode"] = None
+
+
+def read_state(path: str | Path, model_type: str) -> Content:
+    state = read_file(path)
+    if "schedulers" not in state:
+        made_by = value_at(state, "options:model_type") or "another model"
+        raise UserError(
+            f"{path}: is a state of {made_by}, which {model_type} cannot resume. To go on from its weights, start a "
+            "run with another name and set path:pretrain_network_g."
+        )
+    return state
+
+
+def save_network(
+    model: Any,
+    net: nn.Module | list[nn.Module],
+    net_label: str,
+    current_iter: int,
+    param_key: str | list[str] = "params",
+) -> None:
+    """With the arguments of BasicSR's `BaseModel.save_network`."""
+    if ranks.rank():
+        return
+    networks = net if isinstance(net, list) else [net]
+    keys = param_key if isinstance(param_key, list) else [param_key]
+    content: Content = {key: model.get_bare_model(one).state_dict() for key, one in zip(keys, networks, strict=True)}
+    label = net_label.removeprefix("net_")
+    if arch := model.opt.get(f"network_{label}"):
+        content["arch"] = arch
+    content["iter"] = int(model.opt["train"]["total_iter"]) if current_iter == -1 else current_iter
+    run = Checkpoints(model.opt["path"]["experiments_root"])
+    write_file(run.models / f"{net_label}_{'latest' if current_iter == -1 else current_iter}.pth", content)

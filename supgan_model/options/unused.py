@@ -1,0 +1,102 @@
+"""The settings that have no effect on a run, given its other settings."""
+
+import copy
+from collections.abc import Iterable
+from typing import Any
+
+from supgan_data.degradation.blur_kernels import KernelOptions
+from supgan_data.degradation.options import DegradationOptions
+
+from .files import Values
+from .schema import BHFTMOptions, RunOptions
+
+Unused = dict[str, list[str]]
+"""Keys, such as `train:optim_d`, under the reason why they are not used."""
+
+_OF_ANY_CHAIN = ("scale", "degradation", "four_patch", "gt_usm", "everyday")
+_OF_REALESRGAN = [
+    *(key for key in DegradationOptions.model_fields if key not in _OF_ANY_CHAIN),
+    *(f"datasets:train:{key}" for key in KernelOptions.model_fields),
+]
+_OF_BASICSRS_LOADER = (
+    *("use_shuffle", "dataset_enlarge_ratio", "prefetch_mode", "num_prefetch_queue"),
+    *("pin_memory", "persistent_workers"),
+)
+
+
+def unused(options: RunOptions) -> Unused:
+    if (train := options.train) is None:
+        return {}
+    loader = [f"datasets:train:{key}" for key in _OF_BASICSRS_LOADER]
+    found = {"only BasicSR's own models need that": ["find_unused_parameters", "val:pbar", *loader]}
+    validation_sets = [f"datasets:{key}" for key in options.datasets if key != "train"]
+    if not validation_sets:
+        found["there is no validation set"] = ["val"]
+    elif options.val is None:
+        found["there is no `val` block"] = validation_sets
+    found["this is not a test"] = ["val:suffix"]
+    cosine = train.scheduler.type == "CosineAnnealingRestartLR"
+    of_others = ("milestones", "gamma", "restarts") if cosine else ("periods", "eta_min")
+    found[f"the scheduler is {train.scheduler.type}"] = [f"train:scheduler:{key}" for key in of_others]
+    for label in "gd":
+        if getattr(options.path, f"pretrain_network_{label}") is None:
+            found[f"there is no pretrain_network_{label}"] = [f"path:param_key_{label}", f"path:strict_load_{label}"]
+    if not getattr(train, "gan_opt", None):
+        found["there is no gan_opt"] = [
+            *("network_d", "gan_gt_usm", "path:pretrain_network_d"),
+            *("train:optim_d", "train:net_d_iters", "train:net_d_init_iters"),
+        ]
+    if isinstance(options, BHFTMOptions):
+        found |= _unused_in_making_pairs(options)
+    return found
+
+
+def _unused_in_making_pairs(options: BHFTMOptions) -> Unused:
+    assert options.train is not None
+    found = {}
+    if not any(block.perceptual for block in options.train.losses.values()):
+        found["there is no perceptual loss"] = ["percep_gt_usm"]
+    if options.ready_made:
+        keys = ["degradation", "four_patch", "everyday", "high_order_degradation", "queue_size"]
+        if options.l1_gt_usm is not None:  # or else it follows gt_usm
+            keys.append("gt_usm")
+        return found | {"the inputs are ready-made": [*keys, "datasets:train:crop_size", *_OF_REALESRGAN]}
+    found["there is no dataroot_lq"] = ["datasets:train:filename_tmpl"]
+    of_chain = {"realesrgan": _OF_REALESRGAN, "everyday": ["everyday"]}
+    others = [key for chain, keys in of_chain.items() if chain != options.degradation for key in keys]
+    return found | {f"the degradation is {options.degradation}": others}
+
+
+def unused_keys(options: RunOptions) -> list[str]:
+    return [key for keys in unused(options).values() for key in keys]
+
+
+def without(values: Values, keys: Iterable[str]) -> Values:
+    values = copy.deepcopy(values)
+    for key in keys:
+        parent, _, last = key.rpartition(":")
+        if isinstance(block := value_at(values, parent) if parent else values, dict):
+            block.pop(last, None)
+    return values
+
+
+def value_at(values: object, key: str) -> Any:
+    for part in key.split(":"):
+        values = values.get(part) if isinstance(values, dict) else None
+    return values
+
+
+def notices(options: RunOptions, typed: Values) -> list[str]:
+    """A line for each reason why settings that the files give do nothing, and for one that does so unexpectedly."""
+    lines = []
+    for reason, keys in unused(options).items():
+        if given := [key for key in keys if value_at(typed, key) is not None]:
+            lines.append(f"Not used, since {reason}: {', '.join(given)}.")
+    if isinstance(options, BHFTMOptions) and options.train and options.ready_made:
+        switches = ["l1_gt_usm", "percep_gt_usm", "gan_gt_usm", "gt_usm"]
+        if sharpening := [key for key in switches if getattr(options, key) and key not in unused_keys(options)]:
+            lines.append(
+                f"The ground truths of your pairs are sharpened before the losses see them. To train on them as they "
+                f"are, set these to false: {', '.join(sharpening)}."
+            )
+    return lines

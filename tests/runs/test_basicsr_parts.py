@@ -1,0 +1,167 @@
+"""BasicSR's own models, datasets and networks, under the `basicsr` command."""
+
+import os
+import pickle
+import re
+
+import lmdb
+import pytest
+import torch
+from support.runs import same, write_photos
+
+from supgan import Upscaler
+from supgan_data.batching.foreign import ForeignDataset
+
+STOCK = """\
+name: stock
+model_type: SRModel
+scale: 4
+num_gpu: 1
+datasets:
+  train: {name: pairs, type: PairedImageDataset, dataroot_gt: photos, dataroot_lq: lq, io_backend: {type: disk},
+          gt_size: 32, use_hflip: true, use_rot: true, batch_size_per_gpu: 1, num_worker_per_gpu: 0}
+network_g: {type: MSRResNet, num_feat: 4, num_block: 1}
+path: {pretrain_network_g: ~}
+train:
+  optim_g: {type: Adam, lr: 2e-4}
+  scheduler: {type: MultiStepLR, milestones: [100]}
+  total_iter: 4
+  pixel_opt: {type: L1Loss}
+logger: {print_freq: 2, save_checkpoint_freq: !!float 2, use_tb_logger: false}
+"""
+PAIRED = "type: PairedImageDataset, dataroot_gt: photos, dataroot_lq: lq, io_backend: {type: disk}"
+LOADER = "gt_size: 32, use_hflip: true, use_rot: true, batch_size_per_gpu: 2, num_worker_per_gpu: 0"
+PSNR = "val={val_freq: 2, metrics: {psnr: {type: calculate_psnr, crop_border: 0}}}"
+
+
+@pytest.fixture
+def stock(run):
+    write_photos(run.root / "lq", size=(18, 16))
+    (file := run.root / "stock.yml").write_text(STOCK)
+    return file
+
+
+def as_lmdb(folder):
+    with lmdb.open(f"{folder}.lmdb") as database, database.begin(write=True) as transaction:
+        for path in folder.iterdir():
+            transaction.put(path.stem.encode(), path.read_bytes())
+    names = "".join(f"{path.name} (1,1,3) 1\n" for path in sorted(folder.iterdir()))
+    (folder.with_suffix(".lmdb") / "meta_info.txt").write_text(names)
+
+
+def test_basicsrs_own_models_train_and_resume(run, stock):
+    assert run(file=stock) == 0
+    assert run("train:total_iter=6", file=stock, resume=True) == 0
+    assert "iter: 4" in run.log and run.state(6, "stock")["optimizers"][0]["state"][0]["step"] == 6
+
+
+@pytest.mark.parametrize("metric", ["supgan_niqe", "supgan_niqe, better: lower", "calculate_niqe"])
+def test_basicsrs_own_models_take_the_lowest_niqe_as_best(run, stock, metric):
+    write_photos(run.root / "large", count=1, size=(48, 48))
+    overrides = (
+        "datasets:val={name: large, type: SingleImageDataset, dataroot_lq: large, io_backend: {type: disk}}",
+        f"val={{val_freq: 1, save_img: false, metrics: {{niqe: {{type: {metric}, crop_border: 0}}}}}}",
+    )
+    assert run(*overrides, file=stock) == 0
+    scores, best = zip(*re.findall(r"niqe: ([\d.]+)\s+Best: ([\d.]+)", run.log), strict=True)
+    assert len(set(scores)) > 1 and float(best[-1]) == min(map(float, scores))
+
+
+@pytest.mark.parametrize("model", ["BHFTMModel", "SRModel"])
+def test_one_lmdb_serves_training_and_validation(run, stock, model):
+    as_lmdb(run.root / "photos")
+    as_lmdb(run.root / "lq")
+    paired = PAIRED.replace("photos", "photos.lmdb").replace(": lq", ": lq.lmdb").replace("disk", "lmdb")
+    sets = f"datasets={{train: {{{paired}, {LOADER}}}, val: {{{paired}}}}}"
+    assert run(f"model_type={model}", sets, PSNR, file=stock) == 0 and "psnr" in run.log
+
+
+def test_dataset_on_an_lmdb_can_go_to_a_spawned_worker_after_use(run, stock):
+    from basicsr.data.single_image_dataset import SingleImageDataset
+
+    as_lmdb(run.root / "lq")
+    dataset = ForeignDataset(SingleImageDataset({"dataroot_lq": "lq.lmdb", "io_backend": {"type": "lmdb"}}), False)
+    first = dataset[0]
+    assert same(pickle.loads(pickle.dumps(dataset))[0], first) and first["lq"].shape == (3, 16, 18)
+
+
+@pytest.mark.parametrize("model", ["BHFTMModel", "SRModel"])
+def test_bad_files_are_named_and_passed_over_in_training(run, stock, model):
+    os.truncate("photos/dogs.png", 200)
+    write_photos(run.root / "lq", count=1, size=(17, 15))
+    assert run(f"model_type={model}", "train:total_iter=6", file=stock) == 0
+    assert re.search(r"Skipped \S*dogs.png", run.log) and re.search(r"Skipped .*lq/canyon.png", run.log)
+
+
+def test_bad_validation_picture_is_named(run, stock, capsys):
+    os.truncate("photos/dogs.png", 200)
+    assert run(f"datasets:val={{{PAIRED}}}", PSNR, file=stock) == 1
+    assert "dogs.png" in capsys.readouterr().err and not run.folder("stock").exists()
+    assert run(f"datasets:val={{{PAIRED}}}", "train:total_iter=1") == 0
+    assert "dogs.png" in run.log and "4 of 5" in run.log
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        (["model_type=BHFTMModel", "datasets:train:mean=[0.5, 0.5, 0.5]"], "mean: would take pictures out of 0 to 1"),
+        (["model_type=BHFTMModel", "datasets:train:color=y"], "color: y"),
+        (["model_type=BHFTMModel", "datasets:train:type=SingleImageDataset"], "have no `gt`"),
+        (["model_type=BHFTMModel", "scale=2"], "Scale mismatches"),
+        (
+            ["model_type=RealESRGANModel", "num_gpu=0"],
+            "needs a GPU, and PyTorch can use none here. BHFTMModel does not",
+        ),
+        (["model_type=SRGANModel"], "it needs the key 'network_d'"),
+        (["network_g:upscale=2"], "SRModel cannot run with these options"),
+        (["datasets:train:batch_size_per_gpu=6"], "fewer pictures than one batch"),
+        (["train:scheduler:milestones=[200 000]"], "needs a list of numbers"),
+        ([f"datasets:val={{{PAIRED}}}", PSNR.replace(", crop_border: 0", "")], "crop_border"),
+        (["path:pretrain_network_g=experiments/stock/models/net_g_2.pth"], "which this run replaces"),
+    ],
+)
+def test_what_cannot_run_is_refused_before_a_step(run, stock, capsys, overrides, cause):
+    assert run(*overrides, file=stock) == 1 and cause in capsys.readouterr().err
+
+
+def test_stock_model_reaches_total_iter_on_a_small_set(run, stock):
+    assert run("datasets:train:batch_size_per_gpu=3", "train:total_iter=10", file=stock) == 0
+    assert run.state(10, "stock")["optimizers"][0]["state"][0]["step"] == 10
+
+
+def test_stock_model_does_not_take_over_our_run(run, stock, capsys):
+    assert run("model_type=BHFTMModel", file=stock) == 0
+    options = (run.folder("stock") / "options.yml").read_text()
+    assert run("train:total_iter=6", file=stock, resume=True) == 1
+    assert "is a state of BHFTMModel" in capsys.readouterr().err
+    assert (run.folder("stock") / "options.yml").read_text() == options
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        "{type: MSRResNet, num_feat: 4, num_block: 1}",
+        "{type: EDSR, num_in_ch: 3, num_out_ch: 3, num_feat: 4, num_block: 1}",
+        "{type: RCAN, num_in_ch: 3, num_out_ch: 3, num_feat: 16, num_group: 1, num_block: 1}",
+        "{type: ECBSR, num_in_ch: 3, num_out_ch: 3, num_block: 1, num_channel: 4, with_idt: true, act_type: prelu, "
+        "scale: 4}",
+    ],
+    ids=lambda text: text[7:11],
+)
+def test_what_a_stock_model_saves_upscales(run, stock, network):
+    from basicsr.archs import build_network
+
+    assert run(f"network_g={network}", "train:total_iter=1", file=stock) == 0
+    content = run.network("stock")
+    (net := build_network(content["arch"]).eval()).load_state_dict(content["params"])
+    picture = torch.randint(256, (12, 10, 3), dtype=torch.uint8, generator=torch.manual_seed(0))
+    expected = net(picture.permute(2, 0, 1)[None] / 255)[0].permute(1, 2, 0).clamp(0, 1) * 255
+    result = Upscaler(run.folder("stock") / "models/net_g_latest.pth", precision="float32")(picture.numpy())
+    assert (torch.from_numpy(result) - expected).abs().max() < 0.51
+
+
+def test_basicsrs_vgg_discriminator_trains(run):
+    write_photos(run.root / "large", 1, (128, 128))
+    data = ["datasets:train:dataroot_gt=large", "gt_size=128", "datasets:val=~", "train:total_iter=1"]
+    assert run("network_d={type: VGGStyleDiscriminator, num_in_ch: 3, num_feat: 2}", *data) == 0
+    assert run.network(label="d")["params"]["bn0_1.num_batches_tracked"] > 0

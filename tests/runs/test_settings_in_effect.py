@@ -1,0 +1,150 @@
+"""A run does what its options say, and says what they do not do."""
+
+import errno
+import multiprocessing
+import runpy
+import shutil
+import sys
+
+import pytest
+import yaml
+from support.runs import TINY, write_photos
+
+from supgan.basicsr_cli import main
+from supgan_data.errors import UserError
+from supgan_model.options.files import read_options
+
+ONE_STEP = "train:total_iter=1"
+
+
+def variant(run, text):
+    (file := run.root / "mine.yml").write_text(f"base: tiny.yml\n{text}\n")
+    return read_options(file)
+
+
+def recorded(run):
+    return yaml.safe_load((run.folder() / "options.yml").read_text())
+
+
+def test_only_a_tilde_turns_a_block_off(run):
+    run.file.write_text(TINY + "path: {pretrain_network_g: start.pth}\n")
+    options = variant(run, "path:\n  # strict_load_g: false\ntrain:\n  gan_opt:\n  bhftm_opt: ~\nnetwork_d: null")
+    assert options.values["path"] == {"pretrain_network_g": "start.pth"} and not options.problems
+    assert options.values["train"]["gan_opt"] == {"relativistic": True}
+    assert options.values["train"]["bhftm_opt"] is None and options.values["network_d"] is None
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("manual_seed:  # 4", "manual_seed: has no value. Write ~ to unset it, or remove the line to keep 3."),
+        ("train:\n  grid_opt:\n    # loss_weight: 2", "train:grid_opt: is empty"),
+        ("train: {scheduler: {milestones: [200,000]}}", "is 200,000 one number or two?"),
+        ("train: {scheduler: {milestones: [12,500, 25,500]}}", "is 12,500 one number or two?"),
+        ("train: {scheduler: {milestones: [200.000]}}", "write 200.000 without its point"),
+        ("train: {total_iter: 400.000}", "write 400.000 without its point"),
+    ],
+)
+def test_ambiguous_values_are_refused(run, text, cause):
+    (problem,) = variant(run, text).problems
+    assert cause in problem
+
+
+def test_tight_lists_that_are_not_ambiguous_are_read(run):
+    options = variant(run, "canny_thresholds: [100,200]\ntrain: {scheduler: {milestones: [50000,100000, 200, 300]}}")
+    assert not options.problems and options.values["train"]["scheduler"]["milestones"] == [50000, 100000, 200, 300]
+
+
+@pytest.mark.parametrize("name", ["1.10", "1e3", "1_000", "no", "007", "+5"])
+def test_names_and_paths_stay_as_typed(run, name):
+    values = variant(run, f"name: {name}\ndatasets: {{train: {{dataroot_gt: [{name}]}}}}").values
+    assert values["name"] == name and values["datasets"]["train"]["dataroot_gt"] == [name]
+    assert read_options(run.file, [f"name={name}"]).values["name"] == name
+
+
+def test_overrides_as_a_shell_delivers_them(run, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    assert read_options(run.file, ["network_d=/home/me"]).values["network_d"] is None
+    with pytest.raises(UserError, match="pretrain_network_g has no value"):
+        read_options(run.file, ["path:pretrain_network_g="])
+
+
+def test_ready_made_pairs_name_what_does_nothing_and_record_what_ran(run):
+    write_photos(run.root / "lq", size=(18, 16))
+    assert run("datasets:train:dataroot_lq=lq", "jpeg_range=[50, 60]", "datasets:train:sinc_prob=0", ONE_STEP) == 0
+    assert "Not used, since the inputs are ready-made: queue_size, jpeg_range, datasets:train:sinc_prob." in run.log
+    assert "are sharpened" in run.log and "false: l1_gt_usm." in run.log
+    assert not {"jpeg_range", "four_patch", "queue_size"} & recorded(run).keys()
+    assert run("train:total_iter=2", file=run.folder() / "options.yml", resume=True) == 0
+    assert "Not used" not in run.log and "not exact" not in run.log
+
+
+def test_other_settings_without_effect_are_named(run):
+    idle = ["degradation=bicubic", "noise_range=[1, 2]", "train:gan_opt=~", "train:scheduler:eta_min=1e-7", "val=~"]
+    assert run(*idle, "path:param_key_g=params", ONE_STEP) == 0
+    for key in ("noise_range", "network_d", "train:scheduler:eta_min", "datasets:val", "path:param_key_g"):
+        assert f": {key}." in run.log
+    assert "network_d" not in recorded(run) and list(recorded(run)["datasets"]) == ["train"]
+
+
+def test_new_start_on_a_resume_is_named_and_not_recorded(run):
+    assert run(ONE_STEP) == 0
+    assert run("path:pretrain_network_g=other.pth", "train:total_iter=2", resume=True) == 0
+    assert "goes on from its checkpoint: path:pretrain_network_g (other.pth)" in run.log
+    assert recorded(run)["path"]["pretrain_network_g"] is None
+    assert run("train:optim_g:lr=0.5", "train:total_iter=2", resume=True) == 0  # no step is left
+    assert recorded(run)["train"]["optim_g"]["lr"] == 0.001
+
+
+def test_unfinished_run_is_not_started_over_by_mistake(run, capsys):
+    assert run(ONE_STEP) == 0
+    latest = run.folder() / "models/net_g_latest.pth"
+    ended_before = latest.read_bytes()
+    assert run("train:total_iter=2", resume=True) == 0
+    for leave_unfinished in (lambda: latest.write_bytes(ended_before), latest.unlink):
+        leave_unfinished()
+        assert run() == 1 and not list(run.folder().parent.glob("tiny_archived_*"))
+        message = capsys.readouterr().err
+        assert "step 2" in message and "--auto_resume" in message and "--restart" in message
+    assert run(ONE_STEP, flags=["--restart"]) == 0 and list(run.folder().parent.glob("tiny_archived_*/*/2.state"))
+
+
+def test_not_exact_notices_added_keys_and_other_pictures_but_not_a_move(run):
+    assert run(ONE_STEP) == 0
+    shutil.move("photos", "moved")
+    same = ["datasets:train:dataroot_gt=moved", "network_g:num_in_ch=3"]
+    assert run(*same, "train:total_iter=2", resume=True) == 0 and "not exact" not in run.log
+    shutil.copy("moved/fig.png", "moved/dogs.png")
+    changes = ["network_d:skip_connection=false", "train:colour_opt={type: MSELoss}"]
+    assert run(*same, *changes, "train:total_iter=3", resume=True) == 0
+    assert "network_d:skip_connection was True and is False" in run.log and "not the same files" in run.log
+    assert "train:colour_opt was not set and is set" in run.log
+    assert run(*same, "train:total_iter=4", resume=True) == 0 and "train:colour_opt was set and is not set" in run.log
+
+
+def test_each_call_of_main_has_its_own_log_in_utf8(run, monkeypatch):
+    monkeypatch.setattr("io.text_encoding", lambda encoding, stacklevel=2: encoding or "ascii")
+    for name in ("first", "second", "second", "second"):
+        assert main(run.arguments([f"name={name}", ONE_STEP, "datasets:val=~", "logger:use_tb_logger=true"])) == 0
+    logs = [path.read_text("utf-8") for path in run.root.glob("experiments/*/train_*.log")]
+    assert len(logs) == 4 and all(log.count("2 × 1 a step") == 1 for log in logs)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs flock")
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
+def test_file_system_without_locks_blocks_no_resume(run, monkeypatch, code):
+    def flock(*arguments):
+        raise OSError(code, "no locks here")
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    (run.root / "experiments").mkdir()
+    (run.root / "experiments/.tiny.lock").write_text("4711\na-dead-node\n")
+    assert run(ONE_STEP, resume=True) == 0 and "cannot be locked" in run.log
+
+
+def test_spawned_worker_that_imports_a_script_without_a_main_guard_starts_no_run(run, monkeypatch):
+    (run.root / "script.py").write_text("from supgan.basicsr_cli import main\nmain(['train', '-opt', 'tiny.yml'])\n")
+    monkeypatch.setattr(multiprocessing.current_process(), "_inheriting", True, raising=False)  # as `spawn` sets it
+    with pytest.raises(SystemExit, match="__main__"):
+        runpy.run_path("script.py")
+    assert not run.folder().exists()
