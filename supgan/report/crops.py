@@ -13,7 +13,6 @@ import torch
 from supgan_data.degradation.bicubic import reduce_bicubic
 from supgan_data.errors import UserError
 from supgan_data.pictures.rgb import read_rgb
-from supgan_model.scoring.from_network import evenly_spaced
 from supgan_model.scoring.records import ImageScores
 
 from .runs import Arm, set_names
@@ -68,12 +67,18 @@ def comparisons(arms: Sequence[Arm], count: int, show: Sequence[str]) -> list[Co
             unknown -= {given for given, name in matches.items() if name in every}
         else:
             shared = sorted(set(saved[0]).intersection(*saved))
-            names = [shared[index] for index in evenly_spaced(len(shared), count)]
+            names = _evenly_spaced(shared, count)
         wanted += [(set_name, name, [outputs[name] for outputs in saved if name in outputs]) for name in names]
     if unknown:
         raise UserError(f"--show {min(unknown)}: no run saved a picture of that name. See `image` in scores/*.csv.")
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
         return list(filter(None, pool.map(lambda job: _compare(*job), wanted)))
+
+
+def _evenly_spaced(names: list[str], count: int) -> list[str]:
+    """The middles of `count` equal stretches, so that no score picks the pictures that are shown."""
+    count = min(count, len(names))
+    return [names[(2 * index + 1) * len(names) // (2 * count)] for index in range(count)]
 
 
 def _saved(arm: Arm, set_name: str) -> dict[str, Output]:

@@ -112,5 +112,6 @@ def supgan_dists(
 ) -> float:
     """From 0 to 1, and lower is better. `weights` is a VGG16: a file, or a name on the hub."""
     pair = as_pair(img, img2, input_order, crop_border, least=STRIDE)
+    image, reference = (one.expand(3, -1, -1) / 255 for one in pair)
     with arithmetic(tf32=True):
-        return structure_and_texture(weights, pair[0].device).in_tiles(*(one.expand(3, -1, -1) / 255 for one in pair))
+        return structure_and_texture(weights, image.device).in_tiles(image, reference)

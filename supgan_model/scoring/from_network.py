@@ -29,7 +29,6 @@ from supgan_model.metrics.common import unit_range
 from .records import ImageScores, SetScores
 from .scorer import Scorer, digest
 
-_SAMPLE_SIDE = 512
 _FILE_KEYS = {"input": "lq_path", "reference": "gt_path"}
 _WRITERS = min(os.cpu_count() or 1, 8)
 
@@ -41,13 +40,12 @@ def score_dataset(
     metrics: Mapping[str, Mapping[str, Any] | None] | None,
     image_path: Callable[[str], Path] | None = None,
     cancelled: Callable[[], bool] = lambda: False,
-    keep: int = 0,
 ) -> SetScores:
     """Enlarge and score each picture of `dataset`, whose items hold `lq`, `lq_path` and perhaps `gt`.
 
     Under torch.distributed every process must call this: each takes a share, and all get the whole result. Pictures
     that cannot be read or scored are logged and left out. `image_path(name)` says where to save an output.
-    Once `cancelled()` holds in any process, all raise `CancelledError`. `keep` evenly spaced pictures become `samples`.
+    Once `cancelled()` holds in any process, all raise `CancelledError`.
     """
     rank, world = get_dist_info()
     scorer = Scorer({key: read_block(block) for key, block in (metrics or {}).items() if block}, engine.device)
@@ -55,22 +53,18 @@ def score_dataset(
     share = range(rank, len(dataset), world)
     records: list[ImageScores] = []
     failure = None
-    sampled = evenly_spaced(len(dataset), keep)
-    samples: dict[str, dict[str, Tensor]] = {}
     try:
         with closing(_score_share(engine, dataset, share, scorer, image_path)) as scored:
-            for record, pictures in scored if rank else progress(scored, name, len(share)):
+            for record in scored if rank else progress(scored, name, len(share)):
                 if cancelled():
                     break
-                if pictures and share[len(records)] in sampled:
-                    samples[record.name] = _middles(pictures, engine.generator.scale)
                 records.append(record)
     except UserError as error:  # a full disk in one process must not leave the others waiting
         failure = str(error)
-    parts: list[Any] = [(failure, records, {} if failure else scorer.features(), samples)] * world
+    parts: list[Any] = [(failure, records, {} if failure else scorer.features())] * world
     if world > 1:
         dist.all_gather_object(parts, parts[rank])
-    failures, shares, features, all_samples = zip(*parts, strict=True)
+    failures, shares, features = zip(*parts, strict=True)
     if any(failures):
         raise UserError(next(filter(None, failures)))
     if sum(map(len, shares)) < len(dataset):
@@ -78,7 +72,6 @@ def score_dataset(
     scores = scorer.result(
         name, engine.generator.scale, [shares[index % world][index // world] for index in range(len(dataset))], features
     )
-    scores.samples = {key: sample for part in all_samples for key, sample in part.items()}
     if rank == 0:
         for line in scores.omissions():
             logging.getLogger("basicsr").warning("%s: %s", name, line)
@@ -87,8 +80,7 @@ def score_dataset(
 
 def _score_share(
     engine: Engine, dataset: Any, share: range, scorer: Scorer, image_path: Callable[[str], Path] | None
-) -> Generator[tuple[ImageScores, dict[str, Tensor]], None, None]:
-    """Each picture's record, with its `input`, `output` and `reference` as far as it has them."""
+) -> Generator[ImageScores, None, None]:
     device, names, warm = scorer.device, _names(dataset), False
     scale = engine.generator.scale
 
@@ -102,7 +94,7 @@ def _score_share(
             try:
                 item, following = loading.result()
             except UserError as error:
-                yield ImageScores(names[index] if names else str(index), error=str(error)), {}
+                yield ImageScores(names[index] if names else str(index), error=str(error))
                 continue
             record = ImageScores(names[index] if names else Path(item["lq_path"]).stem)
             record.files = {role: item[key] for role, key in _FILE_KEYS.items() if key in item}
@@ -116,44 +108,25 @@ def _score_share(
                 result, record.seconds = _timed(engine, lq)
             except NotFinite:
                 record.error = f"{item['lq_path']}: the network's output is not finite."
-                yield record, {}
+                yield record
                 continue
             output = to_uint8(result.to(device))
             del result
             if image_path:
                 record.files["output"] = str(path := image_path(record.name))
                 writes.append(writers.submit(write_rgb, path, output.permute(1, 2, 0).contiguous().cpu().numpy()))
-            pictures = {"input": to_uint8(lq), "output": output}
+            reference = None
             if "gt" in item:
-                pictures["reference"] = fit_reference(to_uint8(item["gt"].to(device)), output.shape[1:], scale)
-                scorer.collect(output, pictures["reference"])
+                reference = fit_reference(to_uint8(item["gt"].to(device)), output.shape[1:], scale)
+                scorer.collect(output, reference)
             # An input that is made from its reference may round differently on another processor.
             reduced = item["lq_path"] == item.get("gt_path")
-            record.identity["input"] = "reduced" if reduced else digest(pictures["input"])
-            scorer.score(record, output, pictures.get("reference"))
+            record.identity["input"] = "reduced" if reduced else digest(to_uint8(lq))
+            scorer.score(record, output, reference)
             scorer.score_path(record, engine.generator, lq, following)
-            yield record, pictures
+            yield record
         for write in writes:
             write.result()
-
-
-def evenly_spaced(total: int, count: int) -> list[int]:
-    """The middles of `count` equal stretches of `range(total)`, so that no score picks the pictures that are shown."""
-    count = min(count, total)
-    return [(2 * index + 1) * total // (2 * count) for index in range(count)]
-
-
-def _middles(pictures: dict[str, Tensor], scale: int) -> dict[str, Tensor]:
-    """The same region of each, on the CPU."""
-    height, width = pictures["input"].shape[1:]
-    side = _SAMPLE_SIDE // scale
-    top, left = max(height - side, 0) // 2, max(width - side, 0) // 2
-    middles = {}
-    for role, picture in pictures.items():
-        factor = 1 if role == "input" else scale
-        middle = picture[:, top * factor : (top + side) * factor, left * factor : (left + side) * factor]
-        middles[role] = middle.cpu().clone()
-    return middles
 
 
 def _names(dataset: Any) -> list[str] | None:

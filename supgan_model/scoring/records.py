@@ -8,12 +8,9 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from hashlib import sha256
 from pathlib import Path
 from statistics import fmean
 from urllib.parse import quote
-
-from torch import Tensor
 
 from supgan_data.errors import UserError
 from supgan_data.storage.files import write_text
@@ -58,20 +55,11 @@ class SetScores:
     device: str = ""
     missing: list[str] = field(default_factory=list)
     """The references that have no result."""
-    samples: dict[str, dict[str, Tensor]] = field(default_factory=dict, compare=False)
-    """By picture, the middle of its `input`, `output` and `reference`, as RGB bytes (3, H, W). They are not saved."""
 
     def values(self, metric: str) -> dict[str, float]:
         """By picture, the scores that count. An exact copy's infinite PSNR counts only if all are copies."""
         scored = {image.name: image.scores[metric] for image in self.images if metric in image.scores}
         return {name: value for name, value in scored.items() if math.isfinite(value)} or scored
-
-    def by_content(self, metric: str) -> dict[str, float]:
-        """As `values`, but by what each picture holds, whatever its name. A score of the whole set is one entry."""
-        contents = {one.name: " ".join(value for _, value in sorted(one.identity.items())) for one in self.images}
-        if (whole := self.metrics[metric].value) is not None:
-            return {sha256("\n".join(sorted(filter(None, contents.values()))).encode()).hexdigest(): whole}
-        return {contents[name]: value for name, value in self.values(metric).items()}
 
     @property
     def means(self) -> dict[str, float]:
@@ -136,9 +124,7 @@ class SetScores:
             return (whole.relative_to(root) if whole.is_relative_to(root) else whole).as_posix()
 
         images = [replace(one, files={key: portable(path) for key, path in one.files.items()}) for one in self.images]
-        content = {"format_version": FORMAT_VERSION, "means": self.means}
-        content |= asdict(replace(self, images=images, samples={}))
-        del content["samples"]
+        content = {"format_version": FORMAT_VERSION, "means": self.means, **asdict(replace(self, images=images))}
         stem = quote(self.name, safe=" +,()", errors="backslashreplace")
         write_text(root / FOLDER / f"{stem}.csv", self.csv())
         write_text(root / FOLDER / f"{stem}.json", json_text(content, indent=1))

@@ -186,25 +186,13 @@ def test_written_scores_can_be_moved_and_names_stay_text(truths, tmp_path):
     assert (row["image"], float(row["seconds"])) == ("'=1+1", scores.images[0].seconds)
 
 
-def test_pictures_are_known_by_their_content_and_not_their_names(pairs):
-    before = score(folder_set(**pairs)).by_content("psnr")
-    for root in pairs.values():
-        (root / "0801.png").rename(root / "renamed.png")
-    assert score(folder_set(**pairs)).by_content("psnr") == before
+def test_a_pictures_identity_follows_its_input_and_its_reference(pairs):
+    before = [image.identity for image in score(folder_set(**pairs)).images]
     for root, name in zip(pairs.values(), ("0802.png", "0803.png"), strict=True):
         save(root / name, cv2.imread(str(root / name)) // 2)
-    assert len(score(folder_set(**pairs)).by_content("psnr").keys() & before.keys()) == 1
-
-
-def test_samples_are_the_middles_of_evenly_spaced_pictures(tmp_path):
-    for index in range(4):
-        save(tmp_path / f"gt/{index}.png", np.tile(data.astronaut()[index * 16 :][:16], (1, 2, 1)))
-    engine = engine_of(nn.Upsample(scale_factor=4))
-    samples = score_dataset(engine, folder_set(gt=tmp_path / "gt"), metrics={}, keep=2).samples
-    assert list(samples) == ["1", "3"]
-    truth = cv2.imread(str(tmp_path / "gt/3.png"))[:, 256:768, ::-1]
-    assert np.array_equal(samples["3"]["reference"].permute(1, 2, 0), truth)
-    assert torch.equal(samples["3"]["output"][:, ::4, ::4], samples["3"]["input"])
+    after = [image.identity for image in score(folder_set(**pairs)).images]
+    changed = [[key for key in old if old[key] != new[key]] for old, new in zip(before, after, strict=True)]
+    assert changed == [[], ["input"], ["reference"]]
 
 
 def test_a_failed_save_is_an_error(pairs, tmp_path):
