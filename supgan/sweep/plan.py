@@ -1,0 +1,121 @@
+"""Everything that can be known to be wrong with a sweep before its first run, reported in one message."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from basicsr.utils.registry import DATASET_REGISTRY
+
+from supgan_data.errors import UserError
+from supgan_model.options.files import read_options
+from supgan_model.options.registry import registered
+from supgan_model.options.schema import BHFTMOptions
+from supgan_model.preflight import check_options, schema_of
+from supgan_model.training.exactness import fingerprint, option_changes
+
+from .trial import Recipe, Trial
+
+_SET_BY_SWEEP = ("name", "manual_seed", "path:resume_state")
+_UNTRAINED = ("network_g={type: Bicubic}", "path:pretrain_network_g=~")
+"""In place of the checkpoints to come, while the test file is checked."""
+
+
+@dataclass
+class Plan:
+    arms: list[Recipe]
+    baselines: list[Recipe]
+    trials: list[Trial]
+    """Every arm's first seed comes before any second, so that a sweep that is cut short has compared something."""
+    left_out: list[str]
+    """A line for each test set that is missing."""
+
+
+def make_plan(
+    files: Sequence[str],
+    seeds: int,
+    test_file: str,
+    overrides: Sequence[str],
+    test_overrides: Sequence[str],
+    baselines: Sequence[str],
+) -> Plan:
+    for override in (*overrides, *test_overrides):
+        if (key := override.partition("=")[0].strip()) in _SET_BY_SWEEP:
+            raise UserError(f"{override}: a sweep gives each run its own {key}.")
+    arms, problems = [], []
+    for file in {os.path.realpath(file): file for file in files}.values():
+        try:
+            arms.append(Recipe(file, tuple(overrides), _checked(file, overrides, training=True)[0]))
+        except UserError as error:
+            problems.append(str(error))
+    try:
+        options, left_out = _checked(test_file, [*test_overrides, *_UNTRAINED], training=False)
+    except UserError as error:
+        raise _refusal([*problems, str(error)]) from error
+    test, pictures = Recipe(test_file, tuple(test_overrides), options), _fingerprints(options)
+    trials = [Trial(arm, seed, test, pictures) for seed in range(seeds) for arm in arms]
+    problems += _disagreements(arms, test)
+    problems += filter(None, map(_other_run, trials))
+    if problems:
+        raise _refusal(problems)
+    return Plan(arms, [_find_arm(name, arms) for name in baselines], trials, left_out)
+
+
+def _refusal(problems: Sequence[str]) -> UserError:
+    """Arms that share a base share its faults, which are given once."""
+    return UserError("\n".join(dict.fromkeys(line for problem in problems for line in problem.splitlines())))
+
+
+def _checked(path: str, overrides: Sequence[str], *, training: bool) -> tuple[BHFTMOptions, list[str]]:
+    file = read_options(path, overrides)
+    schema = schema_of(file)
+    if schema is None or not issubclass(schema, BHFTMOptions):
+        raise UserError(f"{path}: a sweep needs model_type: BHFTMModel, not {file.values['model_type']}.")
+    options, left_out = check_options(file, schema, training=training, resuming=False)
+    assert isinstance(options, BHFTMOptions)
+    return options, left_out
+
+
+def _fingerprints(options: BHFTMOptions) -> dict[str, str | None]:
+    found = {}
+    for key, block in options.datasets.items():
+        if block and hasattr(dataset_class := registered(DATASET_REGISTRY, block["type"]), "Options"):
+            found[key] = fingerprint(dataset_class(dict(block)))
+    return found
+
+
+def _disagreements(arms: Sequence[Recipe], test: Recipe) -> Iterator[str]:
+    if not (test.options.val and test.options.val.metrics):
+        yield f"{test.file}: has no val:metrics, so there would be nothing to report."
+    names = Counter(arm.options.name.casefold() for arm in arms)
+    for arm in arms:
+        if names[arm.options.name.casefold()] > 1:
+            yield f"{arm.file}: another arm is also named {arm.options.name}. Give each file its own name."
+        if arm.options.scale != test.options.scale:
+            yield f"{arm.file}: scale is {arm.options.scale}, but {test.options.scale} in {test.file}."
+        if arm.options.path.resume_state:
+            yield f"{arm.file}: path:resume_state would give every seed the same run. Use path:pretrain_network_g."
+
+
+def _other_run(trial: Trial) -> str | None:
+    """To go on with a run that other options have trained would put a wrong result under this arm's name."""
+    saved_file = trial.experiment / "options.yml"
+    if not saved_file.is_file() or not (trial.reached or trial.is_trained()):
+        return None
+    saved, options = read_options(saved_file).values, trial.arm.options.model_copy(update={"manual_seed": trial.seed})
+    changes = option_changes(saved, options, ())
+    for key in ("pretrain_network_g", "pretrain_network_d"):
+        if (then := (saved.get("path") or {}).get(key)) != (now := getattr(options.path, key)):
+            changes.append(f"path:{key} was {then} and is {now}")
+    if trial.reached > trial.steps:
+        changes.append(f"it has reached step {trial.reached}, and train:total_iter is {trial.steps}")
+    if not changes:
+        return None
+    return f"{trial.experiment}: holds a run with other options ({'; '.join(changes)}). Move it, or rename the arm."
+
+
+def _find_arm(name: str, arms: Sequence[Recipe]) -> Recipe:
+    for arm in arms:
+        if name == arm.options.name or os.path.realpath(name) == os.path.realpath(arm.file):
+            return arm
+    raise UserError(f"--baseline {name}: not among the arms ({', '.join(arm.options.name for arm in arms)}).")

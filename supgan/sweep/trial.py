@@ -1,0 +1,97 @@
+"""One arm with one seed: its commands, and how far it has got."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from supgan.report.runs import seeded_name
+from supgan_data.storage.files import write_text
+from supgan_model.options.schema import BHFTMOptions
+from supgan_model.scoring.records import FOLDER, SetScores
+from supgan_model.training.checkpoints import Checkpoints
+
+_RECORD = "sweep.json"
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """An option file with its overrides, which has passed its checks."""
+
+    file: str
+    overrides: tuple[str, ...]
+    options: BHFTMOptions
+
+    def arguments(self, **values: object) -> list[str]:
+        """For `basicsr`, with `values` overriding too."""
+        more = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in values.items()]
+        return ["-opt", self.file, "--force_yml", *self.overrides, *more]
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    arm: Recipe
+    seed: int
+    test: Recipe
+    test_pictures: dict[str, str | None]
+    """A fingerprint of each test set."""
+
+    @property
+    def name(self) -> str:
+        return seeded_name(self.arm.options.name, self.seed)
+
+    @property
+    def experiment(self) -> Path:
+        return Path("experiments", self.name)
+
+    @property
+    def results(self) -> Path:
+        return Path("results", self.name)
+
+    @property
+    def log(self) -> Path:
+        """Beside the run's folder, which a new start moves aside."""
+        return Path("experiments", f"{self.name}.log")
+
+    @property
+    def steps(self) -> int:
+        assert self.arm.options.train is not None
+        return self.arm.options.train.total_iter
+
+    @property
+    def reached(self) -> int:
+        return max(Checkpoints(self.experiment).steps(), default=0)
+
+    @property
+    def checkpoint(self) -> Path:
+        return Checkpoints(self.experiment).network_path("g", self.steps)
+
+    def is_trained(self) -> bool:
+        return self.checkpoint.is_file() and self.checkpoint.with_name("net_g_latest.pth").is_file()
+
+    def commands(self) -> list[list[str]]:
+        """The arguments of each `basicsr` command that is still to run."""
+        start = {"network_g": None, "path:pretrain_network_g": self.checkpoint.as_posix()}
+        commands = [["test", *self.test.arguments(name=self.name, **start)]]
+        if not self.is_trained():
+            commands.insert(0, ["train", "--auto_resume", *self.arm.arguments(name=self.name, manual_seed=self.seed)])
+        return commands
+
+    def has_scores(self) -> bool:
+        return any(SetScores.read(file).means for file in self.results.glob(f"{FOLDER}/[!.]*.json"))
+
+    def is_tested(self) -> bool:
+        """Whether the saved scores are of this checkpoint, by this test, on these pictures."""
+        record = self.results / _RECORD
+        return self.is_trained() and record.is_file() and record.read_bytes() == self._record().encode()
+
+    def mark_tested(self) -> None:
+        write_text(self.results / _RECORD, self._record())
+
+    def _record(self) -> str:
+        facts = {
+            "checkpoint": hashlib.sha256(self.checkpoint.read_bytes()).hexdigest(),
+            "pictures": self.test_pictures,
+            "test": self.test.options.model_dump(mode="json", include={"datasets", "val", "path"}),
+        }
+        return json.dumps(facts, indent=1, sort_keys=True)
