@@ -18,6 +18,7 @@ COMMANDS = {
     "export": "convert a checkpoint to ONNX or safetensors",
     "score": "score a folder of results",
     "report": "make tables, curves and a comparison page from runs",
+    "sweep": "train and test several option files with several seeds, and report",
     "faces": "detect, align and crop faces",
 }
 
