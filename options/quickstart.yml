@@ -5,9 +5,9 @@ scale: 4
 num_gpu: auto
 manual_seed: 0
 
+degradation: everyday
 four_patch: true
-queue_size: 32
-l1_gt_usm: true
+queue_size: 0
 
 datasets:
   train:
@@ -15,14 +15,12 @@ datasets:
     type: FourPatchDataset
     dataroot_gt: bundled:samples/photos  # or a folder of your own
     gt_size: 96
+    crop_size: 112
     batch_size_per_gpu: 4
     num_worker_per_gpu: 0
     cache_mb: 64
 
-network_g:
-  type: MFEBGenerator
-  num_block: 2
-  upsampler: light
+network_g: ~  # taken from the starting file
 
 network_d:
   type: UNetDiscriminatorSN
@@ -39,6 +37,7 @@ train:
   optim_d: {type: Adam, lr: 2.0e-4, betas: [0.9, 0.99]}
   pixel_opt: {type: L1Loss, loss_weight: 1.0}
   bhftm_opt: {threshold: 0.2, gain: 10}
+  ssim_opt: {type: SSIMLoss, loss_weight: 1.6}
   gan_opt: {type: GANLoss, gan_type: vanilla, relativistic: true, loss_weight: 0.1}
 
 logger:

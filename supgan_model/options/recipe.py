@@ -89,7 +89,7 @@ class Training(Block):
     grad_clip: Positive | None = None
     """Scale each network's gradient down to this norm, if it is longer."""
     accumulate: Size = 1
-    """Run each batch in this many parts, to save memory."""
+    """Run each batch in this many parts, to save memory. It rises by itself when memory runs out."""
     precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
     """Of the networks. `auto` is bfloat16 where the device computes in it, and float16 on older GPUs."""
     compile: Literal["auto"] | bool = "auto"

@@ -27,11 +27,12 @@ This page is generated from the schema that checks every option file before the 
 - `gt_size` may stand at the top level too, as in Real-ESRGAN's files. Setting it in one place sets both.
 - Paths are relative to the working directory. `bundled:` begins a path inside the installed package.
 - A file is plain YAML of at most 1 MB, with its aliases written out. Nothing in it is executed.
-- The keys of `network_g`, `network_d` and each metric are checked against that class's or function's arguments.
+- The keys of `network_g`, `network_d`, each loss, each optimiser and each metric are checked against that class's or
+  function's arguments. Any `train:<name>_opt` with a `type` is a loss.
   A generator's `scale` or `upscale` is filled in from the top-level `scale`.
 - Each run saves its options, with every default filled in, as `experiments/<name>/options.yml`.
 
-[scoring.md](scoring.md) has the metrics' options.
+[extending.md](extending.md) has the options of losses and optimisers, and [scoring.md](scoring.md) the metrics'.
 """
 
 

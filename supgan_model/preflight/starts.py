@@ -50,7 +50,7 @@ def network_of_start(options: RunOptions, source: str) -> Typed:
 
 def network_of_checkpoint(options: RunOptions) -> Typed | None:
     """Of the run that is resumed. Its starting file may have gone, or have been replaced."""
-    named = [options.path.resume_state] if options.path.resume_state else []
+    named = [Path(options.path.resume_state)] if options.path.resume_state else []
     for path in (*Checkpoints(Path("experiments", options.name)).state_paths(), *named):
         with suppress(UserError, KeyError):  # a damaged state is reported when it is resumed
             return read_file(path)["options"]["network_g"]
