@@ -63,7 +63,7 @@ def _plain_loop(net: nn.Module, job: VideoJob) -> None:
 def video_case(device: torch.device | str, scratch: Path) -> dict[str, Any]:
     """From the file to the finished file, with the compact model already loaded."""
     device = torch.device(device)
-    width, height, frames = (640, 360, 8) if device.type == "cpu" else (640, 360, 300)
+    width, height, frames = (640, 360, 6) if device.type == "cpu" else (640, 360, 300)
     folder = Path(tempfile.mkdtemp(dir=scratch))
     _write_pan(folder / "pan.mp4", width, height, frames)
     torch.manual_seed(0)
