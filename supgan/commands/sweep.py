@@ -12,11 +12,11 @@ def _count(text: str) -> int:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("files", nargs="+", metavar="FILE", help="the option file of each arm")
+    add("files", nargs="+", metavar="FILE", help="the option file of each arm; one without `train` is only tested")
     add("--seeds", type=_count, default=3, metavar="N", help="train each arm with the seeds 0 to N-1 (default: 3)")
     add("--test", required=True, metavar="FILE", help="the option file that tests each run's last checkpoint")
     add("-o", "--output", type=Path, default=Path("report"), metavar="DIR", help="for the report (default: report)")
-    for flag, files in (("--force_yml", "every arm's file"), ("--force_test_yml", "the test file")):
+    for flag, files in (("--force_yml", "every file that trains"), ("--force_test_yml", "the test file")):
         add(flag, nargs="+", action="extend", default=[], metavar="KEY=VALUE", help=f"changes {files}")
     add(
         "--baseline",

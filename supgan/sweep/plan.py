@@ -1,5 +1,6 @@
 """Everything that can be known to be wrong with a sweep before its first run, reported in one message."""
 
+import copy
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,15 +9,16 @@ from dataclasses import dataclass
 from basicsr.utils.registry import DATASET_REGISTRY
 
 from supgan_data.errors import UserError
-from supgan_model.options.files import read_options
+from supgan_model.options.files import OptionFile, read_options
 from supgan_model.options.registry import registered
 from supgan_model.options.schema import BHFTMOptions
 from supgan_model.preflight import check_options, schema_of
 from supgan_model.training.exactness import fingerprint, option_changes
 
-from .trial import Recipe, Trial
+from .trial import Recipe, SeededTrial, Trial
 
 _SET_BY_SWEEP = ("name", "manual_seed", "path:resume_state")
+_OF_THE_TEST = ("datasets", "val")
 _UNTRAINED = ("network_g={type: Bicubic}", "path:pretrain_network_g=~")
 """In place of the checkpoints to come, while the test file is checked."""
 
@@ -42,23 +44,35 @@ def make_plan(
     for override in (*overrides, *test_overrides):
         if (key := override.partition("=")[0].strip()) in _SET_BY_SWEEP:
             raise UserError(f"{override}: a sweep gives each run its own {key}.")
+    tests = read_options(test_file, [*test_overrides, *_UNTRAINED])
     arms, problems = [], []
     for file in {os.path.realpath(file): file for file in files}.values():
         try:
-            arms.append(Recipe(file, tuple(overrides), _checked(file, overrides, training=True)[0]))
+            arms.append(_arm(file, overrides, tests))
         except UserError as error:
             problems.append(str(error))
     try:
-        options, left_out = _checked(test_file, [*test_overrides, *_UNTRAINED], training=False)
+        options, left_out = _checked(tests, training=False)
     except UserError as error:
         raise _refusal([*problems, str(error)]) from error
     test, pictures = Recipe(test_file, tuple(test_overrides), options), _fingerprints(options)
-    trials = [Trial(arm, seed, test, pictures) for seed in range(seeds) for arm in arms]
+    finished = [Trial(arm, test, pictures) for arm in arms if not arm.options.train]
+    seeded = [SeededTrial(arm, test, pictures, seed) for seed in range(seeds) for arm in arms if arm.options.train]
     problems += _disagreements(arms, test)
-    problems += filter(None, map(_other_run, trials))
+    problems += filter(None, map(_other_run, seeded))
     if problems:
         raise _refusal(problems)
-    return Plan(arms, [_find_arm(name, arms) for name in baselines], trials, left_out)
+    return Plan(arms, [_find_arm(name, arms) for name in baselines], [*finished, *seeded], left_out)
+
+
+def _arm(path: str, overrides: Sequence[str], tests: OptionFile) -> Recipe:
+    """A file that trains nothing gives only its network, which is checked with the sweep's test."""
+    file = read_options(path)
+    if file.values.get("train"):
+        return Recipe(path, tuple(overrides), _checked(read_options(path, overrides), training=True)[0])
+    file.values |= {key: copy.deepcopy(tests.values.get(key)) for key in _OF_THE_TEST}
+    file.origins |= {key: origin for key, origin in tests.origins.items() if key.split(":")[0] in _OF_THE_TEST}
+    return Recipe(path, (), _checked(file, training=False)[0])
 
 
 def _refusal(problems: Sequence[str]) -> UserError:
@@ -66,11 +80,10 @@ def _refusal(problems: Sequence[str]) -> UserError:
     return UserError("\n".join(dict.fromkeys(line for problem in problems for line in problem.splitlines())))
 
 
-def _checked(path: str, overrides: Sequence[str], *, training: bool) -> tuple[BHFTMOptions, list[str]]:
-    file = read_options(path, overrides)
+def _checked(file: OptionFile, *, training: bool) -> tuple[BHFTMOptions, list[str]]:
     schema = schema_of(file)
     if schema is None or not issubclass(schema, BHFTMOptions):
-        raise UserError(f"{path}: a sweep needs model_type: BHFTMModel, not {file.values['model_type']}.")
+        raise UserError(f"{file.name}: a sweep needs model_type: BHFTMModel, not {file.values['model_type']}.")
     options, left_out = check_options(file, schema, training=training, resuming=False)
     assert isinstance(options, BHFTMOptions)
     return options, left_out
@@ -97,7 +110,7 @@ def _disagreements(arms: Sequence[Recipe], test: Recipe) -> Iterator[str]:
             yield f"{arm.file}: path:resume_state would give every seed the same run. Use path:pretrain_network_g."
 
 
-def _other_run(trial: Trial) -> str | None:
+def _other_run(trial: SeededTrial) -> str | None:
     """To go on with a run that other options have trained would put a wrong result under this arm's name."""
     saved_file = trial.experiment / "options.yml"
     if not saved_file.is_file() or not (trial.reached or trial.is_trained()):

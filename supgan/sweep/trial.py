@@ -1,4 +1,4 @@
-"""One arm with one seed: its commands, and how far it has got."""
+"""One run of a sweep: its commands, and how far it has got."""
 
 import hashlib
 import json
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from supgan.report.runs import seeded_name
 from supgan_data.storage.files import write_text
+from supgan_model.networks.download import find_weights
 from supgan_model.options.schema import BHFTMOptions
 from supgan_model.scoring.records import FOLDER, SetScores
 from supgan_model.training.checkpoints import Checkpoints
@@ -30,19 +31,16 @@ class Recipe:
 
 @dataclass(frozen=True, eq=False)
 class Trial:
+    """The test of a network that needs no training."""
+
     arm: Recipe
-    seed: int
     test: Recipe
     test_pictures: dict[str, str | None]
     """A fingerprint of each test set."""
 
     @property
     def name(self) -> str:
-        return seeded_name(self.arm.options.name, self.seed)
-
-    @property
-    def experiment(self) -> Path:
-        return Path("experiments", self.name)
+        return self.arm.options.name
 
     @property
     def results(self) -> Path:
@@ -54,6 +52,53 @@ class Trial:
         return Path("experiments", f"{self.name}.log")
 
     @property
+    def network(self) -> dict[str, object]:
+        """The keys that tell the test what to run."""
+        options = self.arm.options
+        paths = {f"path:{key}": getattr(options.path, key) for key in ("pretrain_network_g", "param_key_g")}
+        return {"network_g": options.network_g, **paths}
+
+    def is_trained(self) -> bool:
+        return True
+
+    def commands(self) -> list[list[str]]:
+        """The arguments of each `basicsr` command that is still to run."""
+        return [["test", *self.test.arguments(name=self.name, **self.network)]]
+
+    def has_scores(self) -> bool:
+        return any(SetScores.read(file).means for file in self.results.glob(f"{FOLDER}/[!.]*.json"))
+
+    def is_tested(self) -> bool:
+        """Whether the saved scores are of these weights, by this test, on these pictures."""
+        record = self.results / _RECORD
+        return self.is_trained() and record.is_file() and record.read_bytes() == self._record().encode()
+
+    def mark_tested(self) -> None:
+        write_text(self.results / _RECORD, self._record())
+
+    def _record(self) -> str:
+        facts = self.network | {"pictures": self.test_pictures}
+        facts |= self.test.options.model_dump(mode="json", include={"datasets", "val"})
+        if weights := self.network["path:pretrain_network_g"]:
+            facts["sha256"] = hashlib.sha256(find_weights(str(weights)).read_bytes()).hexdigest()
+        return json.dumps(facts, indent=1, sort_keys=True)
+
+
+@dataclass(frozen=True, eq=False)
+class SeededTrial(Trial):
+    """An arm's training with one seed, and then the test of its last checkpoint."""
+
+    seed: int
+
+    @property
+    def name(self) -> str:
+        return seeded_name(self.arm.options.name, self.seed)
+
+    @property
+    def experiment(self) -> Path:
+        return Path("experiments", self.name)
+
+    @property
     def steps(self) -> int:
         assert self.arm.options.train is not None
         return self.arm.options.train.total_iter
@@ -63,35 +108,15 @@ class Trial:
         return max(Checkpoints(self.experiment).steps(), default=0)
 
     @property
-    def checkpoint(self) -> Path:
-        return Checkpoints(self.experiment).network_path("g", self.steps)
+    def network(self) -> dict[str, object]:
+        last = Checkpoints(self.experiment).network_path("g", self.steps)
+        return {"network_g": None, "path:pretrain_network_g": last.as_posix()}
 
     def is_trained(self) -> bool:
-        return self.checkpoint.is_file() and self.checkpoint.with_name("net_g_latest.pth").is_file()
+        return all(Checkpoints(self.experiment).network_path("g", tag).is_file() for tag in (self.steps, "latest"))
 
     def commands(self) -> list[list[str]]:
-        """The arguments of each `basicsr` command that is still to run."""
-        start = {"network_g": None, "path:pretrain_network_g": self.checkpoint.as_posix()}
-        commands = [["test", *self.test.arguments(name=self.name, **start)]]
-        if not self.is_trained():
-            commands.insert(0, ["train", "--auto_resume", *self.arm.arguments(name=self.name, manual_seed=self.seed)])
-        return commands
-
-    def has_scores(self) -> bool:
-        return any(SetScores.read(file).means for file in self.results.glob(f"{FOLDER}/[!.]*.json"))
-
-    def is_tested(self) -> bool:
-        """Whether the saved scores are of this checkpoint, by this test, on these pictures."""
-        record = self.results / _RECORD
-        return self.is_trained() and record.is_file() and record.read_bytes() == self._record().encode()
-
-    def mark_tested(self) -> None:
-        write_text(self.results / _RECORD, self._record())
-
-    def _record(self) -> str:
-        facts = {
-            "checkpoint": hashlib.sha256(self.checkpoint.read_bytes()).hexdigest(),
-            "pictures": self.test_pictures,
-            "test": self.test.options.model_dump(mode="json", include={"datasets", "val", "path"}),
-        }
-        return json.dumps(facts, indent=1, sort_keys=True)
+        if self.is_trained():
+            return super().commands()
+        training = ["train", "--auto_resume", *self.arm.arguments(name=self.name, manual_seed=self.seed)]
+        return [training, *super().commands()]

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from basicsr.utils import get_root_logger
+from support.networks import nearest_network, random_network, saved
 from support.runs import OPTIONS, same, write_photos
 
 from supgan import basicsr_cli
@@ -94,6 +95,22 @@ def test_it_does_again_only_what_has_changed(started, capsys):
     assert sweep("train:optim_g:lr=0.5") == 1
     refusal = capsys.readouterr().err
     assert "train:optim_g:lr was 0.001 and is 0.5" in refusal and "has reached step 3" in refusal
+
+
+def test_a_file_that_trains_nothing_is_tested_once_on_the_sweeps_sets(started, tmp_path, capsys):
+    weights = saved(nearest_network(), tmp_path)
+    Path("c.yml").write_text(f"base: {OPTIONS}/test_supgan_x4.yml\nname: c\npath: {{pretrain_network_g: net.pth}}\n")
+    files = [str(OPTIONS / "test_bicubic_x4.yml"), "c.yml"]
+    assert sweep(files=files) == sweep(files=files) == 0
+    assert [command[:2] for command in started] == [("test", "test_bicubic_x4"), ("test", "c")]
+    assert (rows()["c"]["set"], rows()["c"]["baseline"]) == ("Val", "test_bicubic_x4")
+    assert float(rows()["c"]["difference"]) < 0
+    saved(random_network("compact"), tmp_path)
+    assert sweep(files=files) == 0
+    assert [command[:2] for command in started[2:]] == [("test", "c")]
+    weights.unlink()
+    assert sweep(files=files) == 1
+    assert "c.yml: path:pretrain_network_g: no such file" in capsys.readouterr().err
 
 
 def test_a_failed_run_is_named_and_the_rest_go_on(started, capsys):
