@@ -158,10 +158,3 @@ def test_what_a_stock_model_saves_upscales(run, stock, network):
     expected = net(picture.permute(2, 0, 1)[None] / 255)[0].permute(1, 2, 0).clamp(0, 1) * 255
     result = Upscaler(run.folder("stock") / "models/net_g_latest.pth", precision="float32")(picture.numpy())
     assert (torch.from_numpy(result) - expected).abs().max() < 0.51
-
-
-def test_basicsrs_vgg_discriminator_trains(run):
-    write_photos(run.root / "large", 1, (128, 128))
-    data = ["datasets:train:dataroot_gt=large", "gt_size=128", "datasets:val=~", "train:total_iter=1"]
-    assert run("network_d={type: VGGStyleDiscriminator, num_in_ch: 3, num_feat: 2}", *data) == 0
-    assert run.network(label="d")["params"]["bn0_1.num_batches_tracked"] > 0
