@@ -25,16 +25,15 @@ from supgan_model.options.files import Values
 from supgan_model.options.schema import Paths, RunOptions
 from supgan_model.scoring.records import SetScores
 
-from .best import Best, Measure
 from .checkpoints import Checkpoints, Content, load_checkpoint, on_cpu, write_file
 from .compiling import compile_network, precision_on, uses_compiler
-from .exactness import fingerprint, inexactness
+from .exactness import inexactness
 from .fallbacks import Fallbacks
 from .gradients import Batch, Gradients
 from .optimisers import build_optimiser
-from .previews import previews
 from .schedule import ema_decay, learning_rate
 from .stats import Stats
+from .validation import Validator
 
 OptionsT = TypeVar("OptionsT", bound=RunOptions)
 STEPS_BETWEEN_CHECKS = 10
@@ -114,12 +113,12 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
 
         run = self.opt["path"]["experiments_root"]
         self.checkpoints, self.stats = Checkpoints(run), Stats(run)
-        self.best = Best(self.checkpoints)
+        scored = self.networks["g"] if self.ema is None else self.ema
+        self.validator = Validator(self, scored, run, self.options.val.precision if self.options.val else None)
         self._log_sums: Tensor | None = None
         self._log_steps = 0
         self._skipped: set[str] = set()
         self._to_name: set[str] = set()
-        self._validated: dict[str, int] = {}
 
     # ---- One step, in the order of BasicSR's calls
 
@@ -220,45 +219,16 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
         return None
 
     def validation(self, dataloader: Any, current_iter: int | str, tb_logger: Any, save_img: bool = False) -> None:
-        dataset, name = dataloader.dataset, dataloader.dataset.opt["name"]
         if not self.is_train:
-            scores = self.score_set(dataset, save_img)
-            self.log.info(f"{name}:\n{scores.summary()}")
+            scores = self.score_set(dataloader.dataset, save_img)
+            self.log.info(f"{scores.name}:\n{scores.summary()}")
             ranks.on_first(lambda: scores.write(Path(self.opt["path"]["results_root"])))
-        elif self._validated.get(name) != self.step:  # BasicSR validates again after the last step
-            self._validated[name] = self.step
-            try:
-                with torch.compiler.set_stance("force_eager"):
-                    self._validate(dataset, tb_logger, save_img)
-            except CancelledError:  # a scheduler will not wait for it; a resume validates this step again
-                self._stop()
-
-    def _validate(self, dataset: Any, tb_logger: Any, save_img: bool) -> None:
-        name, scores = dataset.opt["name"], self.score_set(dataset, save_img)
-        self.log.info(f"{name} at step {self.step:,}:\n{scores.summary()}")
-        ranks.on_first(partial(self.stats.append, {"iter": self.step, "dataset": name} | scores.means))
-        if tb_logger:
-            for metric, value in scores.means.items():
-                tb_logger.add_scalar(f"metrics/{name}/{metric}", value, self.step)
-            if enlarge := self.enlarger():
-                for title, picture in previews(dataset, enlarge, scores.scale):
-                    tb_logger.add_image(f"{name}/{title}", picture, self.step)
-        if name == next(iter(self._validated)):
-            assert self.options.val is not None
-            conditions = (self.options.val.precision, ranks.on_first(partial(fingerprint, dataset)))
-            if measure := Measure.of(scores, *conditions):
-                self.best.offer(self._network_files()["g"], measure, partial(self._measure_other, dataset, conditions))
-
-    def _measure_other(
-        self, dataset: Any, conditions: tuple[object, ...], weights: Mapping[str, Tensor]
-    ) -> Measure | None:
-        network = self.networks["g"] if self.ema is None else self.ema
-        own = {key: value.clone() for key, value in network.state_dict().items()}
+            return
         try:
-            network.load_state_dict(weights)
-            return Measure.of(self.score_set(dataset, save_img=False), *conditions)
-        finally:
-            network.load_state_dict(own)
+            with torch.compiler.set_stance("force_eager"):
+                self.validator(dataloader.dataset, tb_logger, save_img)
+        except CancelledError:  # a scheduler will not wait for it; a resume validates this step again
+            self._stop()
 
     # ---- Saving and resuming
 
@@ -269,7 +239,7 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
     def load_rank_state(self, state: Content) -> None:
         """Take back what `rank_state` gave."""
 
-    def _network_files(self) -> dict[str, Content]:
+    def network_files(self) -> dict[str, Content]:
         """What to save for each network. No file is replaced once anything has stopped being finite."""
         self._check()
         files: dict[str, Content] = {}
@@ -293,7 +263,7 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
     def _save_checkpoint(self) -> None:
         if self.step == self.saved_step:
             return
-        files = self._network_files()
+        files = self.network_files()
         state = {
             "epoch": 0,  # the place in the data follows from the step
             "iter": self.step,
@@ -317,7 +287,7 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
         """BasicSR passes -1 at the end of training. That step gets a whole checkpoint too, so a run can be extended."""
         self._save_checkpoint()
         if current_iter == -1:
-            for label, content in self._network_files().items():
+            for label, content in self.network_files().items():
                 ranks.on_first(partial(write_file, self.checkpoints.network_path(label, "latest"), content))
 
     def resume_training(self, resume_state: Content) -> None:
