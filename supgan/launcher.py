@@ -117,6 +117,7 @@ class _Run:
         if self.settings.training and not opt["num_gpu"]:
             keep_freed_memory()
         self.model = build_model(opt)
+        stock.try_model(self.model, self.datasets)
         return self.model
 
     def print_warnings(self) -> None:

@@ -12,6 +12,7 @@ from supgan_model.options.files import Values
 from supgan_model.options.registry import registered
 
 from .settings import RunSettings
+from .stock import is_for_pictures, takes_pairs
 
 
 def open_datasets(settings: RunSettings) -> dict[str, Any]:
@@ -24,7 +25,9 @@ def open_datasets(settings: RunSettings) -> dict[str, Any]:
             continue
         try:
             dataset = dataset_class(copy.deepcopy(block))
-            datasets[key] = _tried(dataset, block) if settings.ours else _tried_for_stock(dataset, block)
+            datasets[key] = (
+                _tried(dataset, block) if settings.ours else _tried_for_stock(dataset, block, settings.values)
+            )
         except Exception as error:  # a registered class can raise anything
             cause = error if isinstance(error, UserError) else cause_of(error)
             raise UserError(f"{settings.args.opt}: datasets:{key}: {block['type']} failed: {cause}") from error
@@ -39,15 +42,21 @@ def _guarded(dataset: Any, block: Values) -> ForeignDataset:
 
 def _tried(dataset: Any, block: Values) -> ForeignDataset:
     dataset = _guarded(dataset, block)
-    sample, scale = ForeignDataset(dataset, training=True)[0], block["scale"]  # the first that can be read
-    if "lq" not in sample and not (dataset.training and "offset" in sample):
-        other = "FourPatchDataset" if dataset.training else "ImageFolderDataset"
-        raise UserError(f"it has no inputs. Use {other} to have them made.")
-    if (needed := "gt" if dataset.training else "lq_path") not in sample:
-        raise UserError(f"its samples have no `{needed}`.")
-    if "lq" in sample:
-        _check_shapes(sample, scale if dataset.training else None)
+    sample = ForeignDataset(dataset, training=True)[0]  # the first that can be read
+    if dataset.training and "offset" in sample:  # it has what `PairMaker` makes inputs from
+        return dataset
+    _check_keys(sample, block, f"Use {'FourPatchDataset' if dataset.training else 'ImageFolderDataset'}")
+    _check_shapes(sample, block["scale"] if dataset.training else None)
     return dataset
+
+
+def _check_keys(sample: Mapping[str, Any], block: Values, way_to_inputs: str) -> None:
+    if "lq" not in sample:
+        raise UserError(f"it has no inputs. {way_to_inputs} to have them made.")
+    if block["phase"] == "train" and "gt" not in sample:
+        raise UserError("it has no ground truths to train on.")
+    if block["phase"] != "train" and "lq_path" not in sample:
+        raise UserError("its samples have no `lq_path` to name them by.")
 
 
 def _check_shapes(sample: Mapping[str, Any], scale: int | None) -> None:
@@ -58,11 +67,12 @@ def _check_shapes(sample: Mapping[str, Any], scale: int | None) -> None:
         raise UserError(f"its inputs are {shape} and its targets {tuple(sample['gt'].shape)}, but scale is {scale}.")
 
 
-def _tried_for_stock(dataset: Any, block: Values) -> Any:
-    """BasicSR's models cannot pass over a validation picture, so all are read now and not hours later."""
-    if not hasattr(dataset, "file_client"):  # it is not of BasicSR's kind, and may give anything
-        return dataset
-    dataset = _guarded(dataset, block)
-    for index in range(len(dataset) if block["phase"] == "val" else 1):
-        dataset[index]
+def _tried_for_stock(dataset: Any, block: Values, values: Values) -> Any:
+    if hasattr(dataset, "file_client"):  # of BasicSR's kind; any other may give anything
+        dataset = _guarded(dataset, block)
+    if takes_pairs(values) or (is_for_pictures(values) and block["phase"] != "train"):
+        _check_keys(dataset[0], block, "Use BHFTMModel with FourPatchDataset and ImageFolderDataset")
+    if is_for_pictures(values) and block["phase"] == "val":
+        for index in range(len(dataset)):  # these models cannot pass one over, so it fails now and not hours later
+            dataset[index]
     return dataset

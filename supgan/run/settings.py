@@ -44,7 +44,7 @@ class RunSettings:
         continues = args.auto_resume and Checkpoints(self.root / name).steps()
         resuming = self.training and bool(continues or value_at(file.values, "path:resume_state"))
         if schema is None:
-            self.values = stock_values(file, self.training)
+            self.values = stock_values(file, self.training, resuming)
         else:
             options, absent = check_options(file, schema, training=self.training, resuming=resuming)
             self.warnings += [f"Left out, since it was not found: {line}" for line in absent]

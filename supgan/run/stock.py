@@ -2,11 +2,13 @@
 
 import inspect
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from basicsr.utils.registry import DATASET_REGISTRY, METRIC_REGISTRY, MODEL_REGISTRY
 from torch import nn
+from torch.utils.data import default_collate
 
 from supgan_data.errors import UserError
 from supgan_model import metrics, ranks
@@ -18,14 +20,24 @@ from supgan_model.options.unused import value_at
 from supgan_model.preflight import raise_problems
 from supgan_model.training.checkpoints import Checkpoints, Content, write_file
 
-_NEED_CUDA = ("basicsr.models.realesrgan_model", "basicsr.models.realesrnet_model")
+_TAKE_PAIRS = tuple(f"basicsr.models.{name}_model" for name in ("sr", "srgan", "esrgan", "swinir", "hifacegan"))
+_DEGRADE_ON_CUDA = ("basicsr.models.realesrgan_model", "basicsr.models.realesrnet_model")
 
 
 def home_of_model(values: Values) -> str:
     return registered(MODEL_REGISTRY, values["model_type"]).__module__
 
 
-def stock_values(file: OptionFile, training: bool) -> Values:
+def takes_pairs(values: Values) -> bool:
+    return home_of_model(values) in _TAKE_PAIRS
+
+
+def is_for_pictures(values: Values) -> bool:
+    """Whether it is one of BasicSR's own models that restore single pictures."""
+    return home_of_model(values) in (*_TAKE_PAIRS, *_DEGRADE_ON_CUDA)
+
+
+def stock_values(file: OptionFile, training: bool, resuming: bool) -> Values:
     """The options as BasicSR would complete them, once the keys that its loop reads are known to be there."""
     values = file.values
     blocks = ["datasets", "datasets:train", "train", "logger"] if training else ["datasets", "val"]
@@ -43,6 +55,9 @@ def stock_values(file: OptionFile, training: bool) -> Values:
         for key, path in block.items():
             if isinstance(path, str) and key.startswith(("dataroot", "pretrain_network", "resume_state")):
                 block[key] = os.path.expanduser(path)
+    for key, path in values["path"].items():
+        if key.startswith("pretrain_network") and path and not resuming and not os.path.isfile(path):
+            problems.append((f"path:{key}", f"no such file: {path}"))
     if values.get("val"):
         values["val"] = {"save_img": False, "suffix": None} | values["val"]
         problems += _check_metrics(values)
@@ -93,7 +108,7 @@ def check_devices(values: Values, gpus: int, processes: bool) -> None:
     if gpus:
         return
     name = values["model_type"]
-    if home_of_model(values) in _NEED_CUDA:
+    if home_of_model(values) in _DEGRADE_ON_CUDA:
         raise UserError(
             f"{name} needs a GPU, and PyTorch can use none here. BHFTMModel does not: set model_type to that, and "
             "datasets:train:type to FourPatchDataset."
@@ -102,6 +117,21 @@ def check_devices(values: Values, gpus: int, processes: bool) -> None:
         raise UserError(f"{name} needs GPUs to run in several processes. BHFTMModel does not.")
     if value_at(values, "datasets:train:prefetch_mode") == "cuda":
         values["datasets"]["train"]["prefetch_mode"] = None
+
+
+def try_model(model: Any, datasets: Mapping[str, Any]) -> None:
+    """Refuse a test of random weights, and meet now what would stop the first validation."""
+    if not is_for_pictures(model.opt):
+        return
+    if not model.is_train:
+        if not model.opt["path"].get("pretrain_network_g") and list(model.net_g.parameters()):
+            raise UserError("path:pretrain_network_g is not set. A test needs trained weights.")
+    elif model.opt.get("val"):
+        model.is_train = False  # or the Real-ESRGAN models would degrade the picture
+        for dataset in (dataset for key, dataset in datasets.items() if key != "train"):
+            model.feed_data(default_collate([dataset[0]]))
+            model.test()
+        model.is_train = True
 
 
 def read_state(path: str | Path, model_type: str) -> Content:

@@ -57,7 +57,9 @@ def _unused_in_making_pairs(options: BHFTMOptions) -> Unused:
     if not any(block.perceptual for block in options.train.losses.values()):
         found["there is no perceptual loss"] = ["percep_gt_usm"]
     if options.ready_made:
-        keys = ["degradation", "four_patch", "everyday", "high_order_degradation", "queue_size"]
+        keys = ["degradation", "four_patch", "everyday", "queue_size"]
+        if options.high_order_degradation:
+            keys.append("high_order_degradation")
         if options.l1_gt_usm is not None:  # or else it follows gt_usm
             keys.append("gt_usm")
         return found | {"the inputs are ready-made": [*keys, "datasets:train:crop_size", *_OF_REALESRGAN]}

@@ -3,10 +3,11 @@
 import pytest
 import torch
 from support.networks import SWINIR
-from support.runs import SAMPLES, free_port, torchrun
+from support.runs import OPTIONS, SAMPLES, free_port, torchrun
 from support.steps import LAYERS, distance, grads, setup
 
 from supgan_arch.layers.dense_block import Trunk
+from supgan_arch.layers.vgg import VGGFeatures
 from supgan_data.batching.pair_maker import PairMaker
 from supgan_data.batching.steps import StepBatches
 from supgan_data.degradation import filters
@@ -82,7 +83,7 @@ def test_graph_gives_the_plain_steps_gradients(compiled, random_vgg):
         perceptual = {"layer_weights": LAYERS, "vgg_type": "vgg16", "weights": str(random_vgg)}
         objective, networks, pairs = setup("cuda", gan_opt={}, perceptual_opt=perceptual)
         networks["d"].train()
-        for network in (*networks.values(), objective.perceptual) if fast and compiled else ():
+        for network in (*networks.values(), *objective.perceptual.values()) if fast and compiled else ():
             compile_network(network, bfloat16=False)
         gradients = Gradients(objective, networks, cuda_graph=fast)
         for step in range(5):
@@ -92,7 +93,9 @@ def test_graph_gives_the_plain_steps_gradients(compiled, random_vgg):
     assert max(map(distance, *results)) < 0.02
 
 
-@pytest.mark.parametrize("overrides", [[], [f"network_g={SWINIR}"], ["train:accumulate=2", "degradation=bsrgan"]])
+@pytest.mark.parametrize(
+    "overrides", [[], [f"network_g={SWINIR}"], ["train:accumulate=2", "degradation=bsrgan"], ["train:precision=fp16"]]
+)
 def test_run_resumes_on_the_gpu(run, overrides):
     overrides = ["num_gpu=1", "datasets:train:num_worker_per_gpu=2", *overrides]
     assert run("name=whole", *overrides) == 0 and "Training on cuda" in run.log
@@ -100,6 +103,19 @@ def test_run_resumes_on_the_gpu(run, overrides):
     assert run(*overrides, resume=True) == 0
     assert run.stats()[-2]["l_g_total"] == pytest.approx(run.stats("whole")[-2]["l_g_total"], rel=0.05)
     assert torch.equal(run.state(8)["ranks"][0]["pool"]["lq"], run.state(8, "whole")["ranks"][0]["pool"]["lq"])
+
+
+def test_papers_recipe_trains_in_8_gb(run):
+    torch.save(VGGFeatures("vgg19", ["relu5_4"]).state_dict(), "vgg19.pth")
+    overrides = [f"datasets:train:dataroot_gt={SAMPLES}", "path:pretrain_network_g=~", "train:total_iter=6"]
+    overrides += ["train:perceptual_opt:weights=vgg19.pth", "train:precision=fp16", "val=~"]
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(min(1.0, 7 * 2**30 / torch.cuda.get_device_properties(0).total_memory))
+    try:
+        assert run(*overrides, file=OPTIONS / "train_supgan_x4.yml") == 0
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert run.state(6, "train_supgan_x4")["splits"][0]["parts"] > 1
 
 
 def test_torchrun_with_nccl(run):

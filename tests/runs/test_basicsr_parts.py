@@ -106,22 +106,29 @@ def test_bad_validation_picture_is_named(run, stock, capsys):
     [
         (["model_type=BHFTMModel", "datasets:train:mean=[0.5, 0.5, 0.5]"], "mean: would take pictures out of 0 to 1"),
         (["model_type=BHFTMModel", "datasets:train:color=y"], "color: y"),
-        (["model_type=BHFTMModel", "datasets:train:type=SingleImageDataset"], "have no `gt`"),
+        (["model_type=BHFTMModel", "datasets:train:type=SingleImageDataset"], "no ground truths"),
         (["model_type=BHFTMModel", "scale=2"], "Scale mismatches"),
         (
             ["model_type=RealESRGANModel", "num_gpu=0"],
             "needs a GPU, and PyTorch can use none here. BHFTMModel does not",
         ),
         (["model_type=SRGANModel"], "it needs the key 'network_d'"),
+        (["datasets:train:type=FourPatchDataset", "datasets:train:dataroot_lq=~"], "no inputs. Use BHFTMModel"),
+        (["model_type=SwinIRModel", f"datasets:val={{{PAIRED}}}", PSNR], "it needs the key 'window_size'"),
         (["network_g:upscale=2"], "SRModel cannot run with these options"),
         (["datasets:train:batch_size_per_gpu=6"], "fewer pictures than one batch"),
         (["train:scheduler:milestones=[200 000]"], "needs a list of numbers"),
         ([f"datasets:val={{{PAIRED}}}", PSNR.replace(", crop_border: 0", "")], "crop_border"),
-        (["path:pretrain_network_g=experiments/stock/models/net_g_2.pth"], "which this run replaces"),
+        (["path:pretrain_network_g=experiments/stock/models/net_g_2.pth"], "no such file"),
     ],
 )
 def test_what_cannot_run_is_refused_before_a_step(run, stock, capsys, overrides, cause):
     assert run(*overrides, file=stock) == 1 and cause in capsys.readouterr().err
+
+
+def test_stock_model_tests_no_random_weights(run, stock, capsys):
+    assert run(f"datasets={{test: {{{PAIRED}}}}}", PSNR, command="test", file=stock) == 1
+    assert "needs trained weights" in capsys.readouterr().err
 
 
 def test_stock_model_reaches_total_iter_on_a_small_set(run, stock):
