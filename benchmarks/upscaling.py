@@ -1,52 +1,88 @@
-"""Upscaling against the plain PyTorch forward, and against the read-run-write loop, that Real-ESRGAN runs.
+"""Upscaling against the plain forward pass, and against the fastest runtimes that a user could move to.
 
-python benchmarks/upscaling.py [DEVICE] prints the figures alone; run.py includes them.
+python benchmarks/upscaling.py [NETWORK...] prints these rows alone; run.py includes them.
 """
 
-import shutil
+import io
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import supgan_compat  # noqa: F401
 
-import cv2
-import numpy as np
 import torch
 from basicsr.archs.rrdbnet_arch import RRDBNet
 from basicsr.archs.srvgg_arch import SRVGGNetCompact
-from torch import nn
+from spandrel.architectures.PLKSR import RealPLKSR
+from spandrel.architectures.SPAN import SPAN
+from spandrel.architectures.SwinIR import SwinIR
+from table import Row, print_table
+from torch import Tensor, nn
 
+import supgan
+from supgan_arch.mfeb_arch import MFEBGenerator
+from supgan_data.pictures.rgb import read_rgb_tensor
+from supgan_model.inference.backends.cpu_openvino import convert, import_openvino
+from supgan_model.inference.backends.plain import frozen_copy
 from supgan_model.inference.devices import arithmetic, best_device
 from supgan_model.inference.engine import Engine
-from supgan_model.networks.generator import load_generator
+from supgan_model.inference.export_onnx import runtime_session
+from supgan_model.networks.generator import LoadedGenerator, load_generator
 
-PHOTOS = 100
-# What Real-ESRGAN's script does for each file, without tiles.
-_STOCK_LOOP = """
-import sys, pathlib, supgan_compat, cv2, numpy as np, torch
-from basicsr.archs.srvgg_arch import SRVGGNetCompact
-model, source, target, device = sys.argv[1:]
-dtype = torch.float16 if device.startswith("cuda") else torch.float32
-net = SRVGGNetCompact()
-net.load_state_dict(torch.load(model)["params"])
-net = net.eval().to(device, dtype)
-pathlib.Path(target).mkdir()
-for path in sorted(pathlib.Path(source).iterdir()):
-    image = cv2.cvtColor(cv2.imread(str(path), cv2.IMREAD_UNCHANGED).astype(np.float32) / 255, cv2.COLOR_BGR2RGB)
-    with torch.no_grad():
-        result = net(torch.from_numpy(image.transpose(2, 0, 1)).float()[None].to(device).to(dtype))
-    result = result.squeeze().float().cpu().clamp_(0, 1).numpy()[[2, 1, 0]].transpose(1, 2, 0)
-    cv2.imwrite(f"{target}/{path.name}", (result * 255).round().astype(np.uint8))
-"""
+Job = Callable[[], object]
+_SWINIR_M = {"embed_dim": 180, "depths": [6] * 6, "num_heads": [6] * 6, "window_size": 8, "mlp_ratio": 2}
+# The published sizes, with random weights, and the side of the picture that a CPU gets.
+NETWORKS: dict[str, tuple[Callable[[], nn.Module], int]] = {
+    "default": (lambda: MFEBGenerator(trunk="plain", num_block=10, upsampler="light"), 256),
+    "compact": (SRVGGNetCompact, 256),
+    "SPAN": (lambda: SPAN(num_in_ch=3, num_out_ch=3), 256),
+    "ESRGAN": (lambda: RRDBNet(3, 3), 96),
+    "MFEB": (MFEBGenerator, 96),
+    "RealPLKSR": (RealPLKSR, 128),
+    "SwinIR": (lambda: SwinIR(upscale=4, upsampler="nearest+conv", **_SWINIR_M), 96),
+}
+_GPU_SIZES = ((320, 320), (960, 540))
+_LARGE = (4000, 3000)
 
 
-def _seconds(job: Callable[[], object], device: torch.device) -> float:
+def _loaded(build: Callable[[], nn.Module]) -> LoadedGenerator:
+    torch.manual_seed(0)
+    with tempfile.TemporaryDirectory() as folder:
+        torch.save({"params": build().state_dict()}, f"{folder}/net.pth")
+        return load_generator(f"{folder}/net.pth")
+
+
+def _photo(width: int, height: int) -> Tensor:
+    photo = read_rgb_tensor(Path(supgan.__file__).with_name("samples") / "photos" / "pier.jpg")[None] / 255
+    return nn.functional.interpolate(photo, (height, width), mode="area")
+
+
+def _runtimes(generator: LoadedGenerator, image: Tensor) -> dict[str, Job]:
+    """Each at its fastest: for this one size, with every optimisation, in bfloat16 where OpenVINO has that."""
+    generator, pixels = frozen_copy(generator), image.contiguous().numpy()
+    model = convert(generator.net, image)
+    model.reshape(list(image.shape))
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    request = import_openvino().Core().compile_model(model, "CPU", settings).create_infer_request()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        onnx: Any = io.BytesIO()  # by the older exporter, since the newer takes minutes over SwinIR
+        torch.onnx.export(generator.net, (image.contiguous(),), onnx, input_names=["input"], dynamo=False)
+    session = runtime_session(onnx.getvalue())
+    return {
+        "OpenVINO": lambda: request.infer(pixels, share_inputs=True, share_outputs=True),
+        "ONNX Runtime": lambda: session.run(None, {"input": pixels}),
+    }
+
+
+def _seconds(job: Job, device: torch.device) -> float:
+    if device.type == "cpu":
+        time.sleep(0.2)  # the last runtime's threads spin for a while
     start = time.perf_counter()
     job()
     if device.type != "cpu":
@@ -54,74 +90,55 @@ def _seconds(job: Callable[[], object], device: torch.device) -> float:
     return time.perf_counter() - start
 
 
+def race(jobs: dict[str, Job], device: torch.device) -> dict[str, float]:
+    """The medians of several rounds, in each of which all take a turn."""
+    warm_ups, rounds = (0, 3) if device.type == "cpu" else (4, 15)
+    times = [[_seconds(job, device) for job in jobs.values()] for _ in range(warm_ups + rounds)]
+    return dict(zip(jobs, map(statistics.median, zip(*times[warm_ups:], strict=True)), strict=True))
+
+
 @torch.no_grad()
-def _forward_case(name: str, net: nn.Module, width: int, height: int, device: torch.device, seconds: float) -> dict:
-    with tempfile.TemporaryDirectory() as folder:
-        torch.save({"params": net.state_dict()}, f"{folder}/net.pth")
-        engine = Engine(load_generator(f"{folder}/net.pth"), device)
-    engine.tune(height, width)  # as any job does after its first two seconds
-    stock = net.eval().to(device, engine.dtype)
-    image = torch.rand(1, 3, height, width, device=device)
-    plain = image.to(engine.dtype)
-    jobs = {"ours": lambda: engine.forward(image), "stock": lambda: stock(plain)}
-    for _ in range(1 if device.type == "cpu" else 4):
-        for job in jobs.values():
-            _seconds(job, device)
-    times: dict[str, list[float]] = {side: [] for side in jobs}
-    end = time.perf_counter() + seconds
-    while len(times["ours"]) < 3 or time.perf_counter() < end:
-        for side, job in jobs.items():
-            times[side].append(_seconds(job, device))
-    return {"work": f"Upscaling, {name}, {width}×{height}"} | {side: statistics.median(t) for side, t in times.items()}
-
-
-def forward_cases(device: torch.device | str, seconds: float) -> list[dict]:
-    """One forward pass of each network, timed for about `seconds` a case."""
-    device = torch.device(device)
-    rrdb_sizes, compact_sizes = [(128, 128)], [(320, 320)]
-    if device.type != "cpu":
-        rrdb_sizes, compact_sizes = [(256, 256), (960, 540)], [(320, 320), (960, 540)]
-    torch.manual_seed(0)
+def _forward_case(name: str, width: int, height: int, device: torch.device, rival: str = "") -> Row:
+    generator, image = _loaded(NETWORKS[name][0]), _photo(width, height).to(device)
+    engine = Engine(generator, device)
+    engine.tune(height, width)  # as a long job does by itself
+    if rival:
+        generator = _loaded(lambda: SRVGGNetCompact(num_conv=32))
+    stock, plain = frozen_copy(generator).net.to(device, engine.dtype), image.to(engine.dtype).contiguous()
+    jobs: dict[str, Job] = {"ours": lambda: engine.forward(image), "stock": lambda: stock(plain)}
+    if device.type == "cpu":
+        jobs |= _runtimes(generator, image)
+    elif device.type == "cuda":
+        compiled = torch.compile(stock, mode="reduce-overhead", dynamic=False)
+        jobs["torch.compile"] = lambda: compiled(plain)
     with arithmetic():
-        cases = [_forward_case("RRDBNet", RRDBNet(3, 3), *size, device, seconds) for size in rrdb_sizes]
-        return cases + [_forward_case("compact", SRVGGNetCompact(), *size, device, seconds) for size in compact_sizes]
+        return {"work": f"Upscaling, {name}{rival}, {width}×{height} ({type(engine.backend).__name__})"} | race(
+            jobs, device
+        )
 
 
-def _write_photos(folder: Path, width: int, height: int) -> None:
-    """JPEGs with a photo's falling spectrum, upright and sideways."""
-    folder.mkdir(parents=True)
-    random = np.random.default_rng(0)
-    for index in range(PHOTOS):
-        size = (width, height) if index % 3 else (height, width)
-        layers = [cv2.resize(random.random((n, n, 3), np.float32) - 0.5, size) * n**-0.4 for n in (4, 16, 64, 256)]
-        cv2.imwrite(str(folder / f"{index:03}.jpg"), (128 + 255 * np.sum(layers, 0)).clip(0, 255).astype(np.uint8))
+def forward_cases(device: torch.device, names: Iterable[str] = NETWORKS) -> Iterator[Row]:
+    for name in names:
+        for size in [(NETWORKS[name][1],) * 2] if device.type == "cpu" else _GPU_SIZES:
+            yield _forward_case(name, *size, device)
+            if name == "default":
+                yield _forward_case(name, *size, device, " against realesr-general-x4v3")
 
 
-def folder_case(device: torch.device | str, scratch: Path) -> dict:
-    """A folder through the compact model, each side as a whole process, once: the run is its own average."""
-    device = torch.device(device)
-    width, height = (320, 240) if device.type == "cpu" else (800, 600)
-    folder = Path(tempfile.mkdtemp(dir=scratch))
-    photos, model = folder / "photos", folder / "compact.pth"
-    _write_photos(photos, width, height)
-    torch.manual_seed(0)
-    torch.save({"params": SRVGGNetCompact().state_dict()}, model)
-    commands: dict[str, list[Any]] = {
-        "ours": ["-m", "supgan", "upscale", photos, "-o", folder / "ours", "--model", model, "--device", device],
-        "stock": ["-c", _STOCK_LOOP, model, photos, folder / "stock", device],
+def large_case(device: torch.device, name: str = "default") -> Row:
+    """A 12-megapixel photo once, against as many pixels in small pictures, which need no tiles."""
+    build, side = NETWORKS[name]
+    engine, small, large = Engine(_loaded(build), device), _photo(side, side), _photo(*_LARGE)
+    engine.tune(side, side)
+    pace = race({"small": lambda: engine.forward(small)}, device)["small"] / side**2
+    seconds = _seconds(lambda: engine.tiler.run(large, lambda *part: None), device)
+    return {
+        "work": f"Upscaling, {name}, 4000×3000",
+        "ours": seconds,
+        f"at the pace of {side}×{side}": pace * large[0, 0].numel(),
     }
-    case: dict[str, Any] = {"work": f"A folder of {PHOTOS} photos, {width}×{height}, compact, whole process"}
-    for side, command in commands.items():
-        start = time.perf_counter()
-        subprocess.run([sys.executable, *map(str, command)], check=True, stdout=subprocess.DEVNULL)
-        case[side] = time.perf_counter() - start
-    shutil.rmtree(folder)
-    return case
 
 
 if __name__ == "__main__":
-    chosen = best_device(sys.argv[1] if len(sys.argv) > 1 else None)
-    with tempfile.TemporaryDirectory() as temporary:
-        for row in [*forward_cases(chosen, 2.0), folder_case(chosen, Path(temporary))]:
-            ours, stock = row["ours"], row["stock"]
-            print(f"{row['work']}: {ours:.4f} s against {stock:.4f} s, {stock / ours:.2f}×")
+    chosen = best_device()
+    print_table(chosen, forward_cases(chosen, sys.argv[1:] or NETWORKS))

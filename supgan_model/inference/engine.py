@@ -75,6 +75,8 @@ class Engine:
         work, start = self._work, time.perf_counter()
         try:
             result = self.backend(tile)
+            if result.shape[2:] != tuple(side * self.tiler.scale for side in tile.shape[2:]):
+                raise RuntimeError(f"{tuple(tile.shape)} became {tuple(result.shape)}")
         except Exception as error:
             if type(self.backend) is Plain or is_out_of_memory(error):
                 raise

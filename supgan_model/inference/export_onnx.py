@@ -60,7 +60,7 @@ def export_onnx(source: Source, target: Path, size: tuple[int, int] | None = Non
     if half:
         _check_half(source, images[0])
     try:
-        model = to_onnx(generator, images[0].to(dtype), any_size=size is None)
+        model = _to_onnx(generator, images[0].to(dtype), any_size=size is None)
         difference = _largest_difference(model, generator, images, dtype)
     except Exception as error:  # the exporter and ONNX Runtime raise classes of their own
         cause = str(error.__cause__ or error).strip().partition("\n")[0][:160]
@@ -88,7 +88,7 @@ def _check_half(source: Source, image: Tensor) -> None:
         raise UserError(f"{source.name}: this {generator.name} is not safe in float16. Export it without --half.")
 
 
-def to_onnx(generator: LoadedGenerator, image: Tensor, any_size: bool) -> bytes:
+def _to_onnx(generator: LoadedGenerator, image: Tensor, any_size: bool) -> bytes:
     """In the type of `image`."""
     if any_size and any(isinstance(module, PyramidAttention) for module in generator.modules()):
         raise ValueError("the number of its attention windows depends on the picture's size")

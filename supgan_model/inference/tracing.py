@@ -9,8 +9,8 @@ from torch.overrides import TorchFunctionMode
 class weights_held_still(TorchFunctionMode):
     """Inside it, a tensor's `data` is the tensor, detached, and assigning to it does nothing.
 
-    SPAN and its kind merge their branches into one weight at every call. Through `data`, a tracer's stand-ins escape it,
-    and crash the process. After one ordinary call the weight is already right.
+    SPAN and its kind merge their branches into one weight at every call. Through `data`, a tracer's stand-ins escape
+    it, and crash the process. After one ordinary call the weight is already right.
     """
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

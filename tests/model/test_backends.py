@@ -187,14 +187,20 @@ def test_the_plain_network_takes_over_from_a_back_end_that_fails(fault, tmp_path
         assert type(engine.backend) is expected
 
 
-@pytest.mark.parametrize("kind", OTHERS)
-def test_openvino_agrees_with_the_plain_network_at_other_sizes_than_it_traced(kind, tmp_path):
+@pytest.mark.parametrize(
+    ("kind", "name"), [("swinir", "OpenVINO"), ("swinir", "OpenVINOBfloat16"), ("mfeb_light_x2", "OpenVINOBfloat16")]
+)
+def test_openvino_agrees_with_the_plain_network_at_other_sizes_than_it_traced(kind, name, tmp_path, monkeypatch):
+    """On a CPU without bfloat16, OpenVINO computes in float32 whatever it is asked."""
     generator = loaded(kind, tmp_path)
-    backend = cpu_openvino.OpenVINO(Work(generator, CPU, torch.float32, "auto"))
-    assert isinstance(backend.generator.net.forward.__self__, cpu_openvino._Compiled)
+    with torch.inference_mode():
+        backend = getattr(cpu_openvino, name)(Work(generator, CPU, torch.float32, "auto"))
     images = [torch.rand(1, 3, *size) for size in ((9, 31), (9, 31), (16, 16), (1, 2))]
-    for image, result in zip(images, [backend(image) for image in images], strict=True):
-        assert_agrees(result, generator(image))
+    expected = [generator(image) for image in images]
+    monkeypatch.setattr(nn.functional, "linear", None)
+    monkeypatch.setattr(nn.functional, "silu", None)
+    for result, plain in zip([backend(image) for image in images], expected, strict=True):
+        assert trial.psnr(result, plain) > (80 if name == "OpenVINO" else 40)
 
 
 @pytest.mark.parametrize(("precision", "has_bfloat16", "due"), [("auto", 1, 1), ("float32", 1, 0), ("auto", 0, 0)])
@@ -208,7 +214,7 @@ def test_bfloat16_needs_the_hardware_a_long_job_and_the_users_leave(precision, h
 
 _WATCHED = """
 import sys, supgan_compat, torch
-from supgan_model.inference.backends import OpenVINO, Work
+from supgan_model.inference.backends import OpenVINOBfloat16, Work
 from supgan_model.networks.generator import LoadedGenerator
 
 def refuse(event, arguments):
@@ -218,7 +224,7 @@ def refuse(event, arguments):
 
 sys.addaudithook(refuse)
 work = Work(LoadedGenerator(torch.nn.Conv2d(3, 3, 1)), torch.device("cpu"), torch.float32, "auto")
-OpenVINO(work)(torch.rand(1, 3, 8, 8))
+OpenVINOBfloat16(work)(torch.rand(1, 3, 8, 8))
 print("loaded", sorted({name.partition(".")[0] for name in sys.modules if name.startswith("openvino")}))
 """
 

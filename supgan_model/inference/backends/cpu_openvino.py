@@ -3,6 +3,7 @@
 import copy
 import sys
 import warnings
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -11,15 +12,20 @@ from torch import Tensor, nn
 
 from supgan_model.hardware import computes_in_bfloat16
 from supgan_model.inference.tracing import weights_held_still
-from supgan_model.networks.generator import LoadedGenerator
+from supgan_model.networks.spandrel_networks import NAMES
 
 from .base import Backend, Work
+from .cpu import Winograd
+from .plain import Plain
 from .rewriting import is_known
 
+# Only networks that are known to convert for every size. CRAFT crashes the converter, and RGT's trace fits one size.
+_TRANSFORMERS = ("DAT", "DRCT", "HAT", "Swin2SR", "SwinIR")
+_CONVOLUTIONAL = ("PLKSR", "RCAN", "RealPLKSR", "SPAN")  # as for ours, Winograd's method is faster in float32
 # Converting takes about 1 s and 12 ms for each module, and the gain is about a third.
 _DUE_AFTER_SECONDS, _MORE_FOR_EACH_MODULE = 6.0, 0.04
 _LINEAR_MULTIPLICATIONS_A_SECOND = 3e10  # of one thread
-_TRACED_SIZE = (37, 45)  # odd, so that a network which pads only when it has to is seen padding
+_TRACED_SIZE = (37, 61)  # odd, so that a network which pads only when it has to is seen padding
 
 
 def import_openvino() -> ModuleType:
@@ -57,50 +63,52 @@ def convert(net: nn.Module, example: Tensor) -> Any:
     return model
 
 
-class _Compiled(nn.Module):
-    def __init__(self, net: nn.Module, example: Tensor, number_type: str) -> None:
-        super().__init__()
-        settings = {"INFERENCE_PRECISION_HINT": number_type, "INFERENCE_NUM_THREADS": torch.get_num_threads(),
-                    "ENABLE_CPU_PINNING": False}  # fmt: skip
-        self.compiled = import_openvino().Core().compile_model(convert(net, example), "CPU", settings)
-
-    def forward(self, image: Tensor) -> Tensor:
-        return torch.from_numpy(self.compiled(image.contiguous().numpy())[0])
+def _compiled(net: nn.Module, channels: int, multiple: int, number_type: str) -> Callable[[Tensor], Tensor]:
+    """`net` is traced on an input whose sides are multiples of `multiple`."""
+    example = torch.zeros(1, channels, *(side + -side % multiple for side in _TRACED_SIZE))
+    threads = torch.get_num_threads()
+    settings = {"INFERENCE_PRECISION_HINT": number_type, "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
+    compiled = import_openvino().Core().compile_model(convert(net, example), "CPU", settings)
+    return lambda image: torch.from_numpy(compiled(image.contiguous().numpy())[0])
 
 
-class OpenVINO:
-    least_psnr = 80.0
+class OpenVINO(Winograd):
+    """A transformer's attention blocks in OpenVINO. The convolutions around them stay Winograd's."""
+
     race_seconds = 0.5
-    warm_ups = 0
-    bytes_per_pixel: float | None = None
-    number_type = "f32"
 
+    @torch.inference_mode(False)
     def __init__(self, work: Work) -> None:
-        with torch.inference_mode(False):
-            self.generator: LoadedGenerator = copy.deepcopy(work.generator)
-        multiple = self.generator.traits.size_multiple
-        example = torch.zeros(1, self.generator.channels, *(side + -side % multiple for side in _TRACED_SIZE))
-        # Only the network's own pass is replaced. The padding around it, which depends on the size, stays Python.
-        self.generator.net.forward = _Compiled(self.generator.net, example, self.number_type).forward  # type: ignore[method-assign]
+        super().__init__(work)
+        generator: Any = self.model
+        blocks: Any = copy.deepcopy(work.generator.net)
+        blocks.forward = blocks.forward_features
+        features, window = blocks.conv_first.out_channels, generator.traits.tile_multiple
+        generator.net.forward_features = _compiled(blocks, features, window, "f32")
 
     @classmethod
     def is_due(cls, work: Work, current: Backend) -> bool:
-        return not is_known(work.generator.net) and not isinstance(current, OpenVINO) and _is_long(work)
-
-    def __call__(self, tile: Tensor) -> Tensor:
-        result = self.generator(tile.to("cpu", torch.float32))
-        if result.shape[2:] != tuple(side * self.generator.scale for side in tile.shape[2:]):
-            raise ValueError(f"the trace does not hold for {tuple(tile.shape)}")
-        return result
+        is_transformer = NAMES.get(type(work.generator.net)) in _TRANSFORMERS
+        return is_transformer and not isinstance(current, OpenVINOBfloat16) and _is_long(work)
 
 
-class OpenVINOBfloat16(OpenVINO):
-    least_psnr = 50.0
-    number_type = "bf16"
+class OpenVINOBfloat16(Plain):
+    """The whole network. The padding around it, which depends on the size, stays in Python."""
+
+    least_psnr = 55.0  # the worst part of a photo can lose 5 dB more than the trial picture
+    race_seconds = 0.5
+
+    @torch.inference_mode(False)
+    def __init__(self, work: Work) -> None:
+        super().__init__(work)
+        generator: Any = self.model
+        generator.net.forward = _compiled(generator.net, generator.channels, generator.traits.size_multiple, "bf16")
 
     @classmethod
     def is_due(cls, work: Work, current: Backend) -> bool:
-        return work.precision == "auto" and computes_in_bfloat16(work.device) and _is_long(work)
+        net = work.generator.net
+        converts = is_known(net) or NAMES.get(type(net)) in _TRANSFORMERS + _CONVOLUTIONAL
+        return converts and work.precision == "auto" and computes_in_bfloat16(work.device) and _is_long(work)
 
 
 def _is_long(work: Work) -> bool:
