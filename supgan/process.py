@@ -44,6 +44,8 @@ def _user_can_mend(error: BaseException) -> bool:
 
 def explain(error: BaseException) -> str:
     """What the user would see of it if it ended the command."""
+    if isinstance(error, KeyboardInterrupt):
+        return "It was interrupted."
     return str(error) if _user_can_mend(error) else "".join(traceback.format_exception(error)).rstrip()
 
 

@@ -1,6 +1,6 @@
 """`BHFTMModel`: trains, validates and tests any super-resolution generator."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from .scoring.from_network import score_dataset
 from .scoring.records import SetScores
 from .training.base_model import ResumableModel
 from .training.checkpoints import Content
+from .training.gradients import Batch
 
 
 @MODEL_REGISTRY.register()
@@ -66,9 +67,8 @@ class BHFTMModel(ResumableModel[BHFTMOptions]):
         state = (self.net_g if self.ema is None else self.ema).state_dict()
         return rebuild_generator(self.options.network_g, {key: value.cpu() for key, value in state.items()})
 
-    def feed_data(self, data: dict[str, Any]) -> None:
-        self.note_skipped(data)
-        self.batch = self.pairs(data, self.step + 1)
+    def make_batch(self, data: Mapping[str, Any]) -> Batch:
+        return self.pairs(data, self.step + 1)
 
     def updates(self, label: str) -> bool:
         recipe = self.objective.recipe

@@ -1,6 +1,7 @@
 """Fine-tuning the face detector of §4.1."""
 
 import copy
+from collections.abc import Mapping
 from concurrent.futures import CancelledError
 from typing import Any
 
@@ -58,12 +59,11 @@ class FaceDetectorModel(ResumableModel[DetectorOptions]):
         self.anchors: Tensor | None = None
         self.prepare_training(self._objective)
 
-    def feed_data(self, data: dict[str, Any]) -> None:
-        self.note_skipped(data)
+    def make_batch(self, data: Mapping[str, Any]) -> Batch:
         image, boxes = (to_device(data[key], self.device) for key in ("image", "boxes"))
-        self.batch = {"image": detector_input(image), "boxes": boxes}
         if self.anchors is None:
             self.anchors = anchors(*image.shape[1:3]).to(self.device)
+        return {"image": detector_input(image), "boxes": boxes}
 
     def _objective(self, batch: Batch) -> tuple[Losses, Losses]:
         offsets, logits, landmarks = (output.float() for output in self.net_g(batch["image"]))

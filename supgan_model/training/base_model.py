@@ -47,7 +47,7 @@ class Stopped(Exception):
 
 
 class ResumableModel(BaseModel, Generic[OptionsT]):
-    """A subclass builds its networks with `add_network`, calls `prepare_training`, and sets `batch` in `feed_data`."""
+    """A subclass builds its networks with `add_network`, calls `prepare_training`, and has a `make_batch`."""
 
     Options: type[OptionsT]
 
@@ -133,10 +133,20 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
             optimiser.param_groups[0]["lr"] = rate
 
     def _stop(self) -> NoReturn:
+        if not self.step:
+            raise Stopped("Stopped before the first step.")
         self._save_checkpoint()
         raise Stopped(f"Stopped and saved after step {self.step}. Run again with --auto_resume to go on.")
 
-    def note_skipped(self, data: Mapping[str, Any]) -> None:
+    def feed_data(self, data: Mapping[str, Any]) -> None:
+        self._note_skipped(data)
+        self.batch = self.fallbacks.make_batch(partial(self.make_batch, data), self.options.batch_size or 1)
+
+    def make_batch(self, data: Mapping[str, Any]) -> Batch:
+        """From the loader's batch to the objective's, on the device."""
+        raise NotImplementedError
+
+    def _note_skipped(self, data: Mapping[str, Any]) -> None:
         """Have each file that the loader passed over named once."""
         reasons = {reason for lines in data.get("skipped", ()) for reason in lines.splitlines()}
         self._to_name |= reasons - self._skipped
@@ -148,7 +158,7 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
-        log = self.fallbacks(self.batch)
+        log = self.fallbacks.compute(self.batch)
         self.gradients.average()
         self._log_sums = log.clone() if self._log_sums is None else self._log_sums.add_(log)
         self._log_steps += 1

@@ -63,8 +63,9 @@ def inexactness(state: Content, options: RunOptions, now: Content) -> list[str]:
         changes.append(f"the number of pictures was {state['pictures']} and is {now['pictures']}")
     elif knows_files and state["fingerprint"] != now["fingerprint"]:
         changes.append("the training set has as many pictures, but not the same files")
-    if state.get("precision", now["precision"]) != now["precision"]:
-        changes.append(f"the precision in use was {state['precision']} and is {now['precision']}")
+    # A state that names no precision was not made in float16.
+    if (precision := state.get("precision", now["precision"].replace("fp16", "fp32"))) != now["precision"]:
+        changes.append(f"the precision in use was {precision} and is {now['precision']}")
     return changes
 
 

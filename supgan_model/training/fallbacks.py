@@ -2,8 +2,10 @@
 
 import gc
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
+from typing import TypeVar
 
 import torch
 from basicsr.utils import get_root_logger
@@ -16,11 +18,12 @@ from supgan_model.inference.devices import is_out_of_memory
 
 from .gradients import Batch, Gradients
 
+T = TypeVar("T")
 _STEPS_OF_SETTING_UP = 3  # the compiler runs in the first, and a graph is recorded in the third
 
 
 class Fallbacks:
-    """Calls `gradients.compute`. Each rank falls back by itself, before the ranks average their gradients."""
+    """Each rank falls back by itself, before the ranks average their gradients."""
 
     def __init__(self, gradients: Gradients, compiled: Sequence[nn.Module] = (), insist: bool = False) -> None:
         """With `insist`, the options asked for the `compiled` networks, so their failure ends the run."""
@@ -45,14 +48,29 @@ class Fallbacks:
             self.gradients.parts = self.split["parts"] = split["parts"]
             get_root_logger().info(f"Each batch still runs in {split['parts']} parts, to fit in memory.")
 
-    def __call__(self, batch: Batch) -> Tensor:
+    def compute(self, batch: Batch) -> Tensor:
         self.steps += 1
+        remedy = partial(self._fall_back, batch_size=len(next(iter(batch.values()))))
+        return self._retried(partial(self._compute, batch), remedy)
+
+    def make_batch(self, make: Callable[[], Batch], batch_size: int) -> Batch:
+        """A recorded graph keeps its memory between steps, and may leave too little for degrading the pictures."""
+
+        def with_smaller_graph(error: Exception) -> str | None:
+            return self._save_memory(error, batch_size) if self.gradients.graphed and is_out_of_memory(error) else None
+
+        return self._retried(make, with_smaller_graph)
+
+    def _compute(self, batch: Batch) -> Tensor:
+        with torch.compiler.set_stance("force_eager") if self.eager else nullcontext():
+            return self.gradients.compute(batch)
+
+    def _retried(self, job: Callable[[], T], remedy: Callable[[Exception], str | None]) -> T:
         while True:
             try:
-                with torch.compiler.set_stance("force_eager") if self.eager else nullcontext():
-                    return self.gradients.compute(batch)
+                return job()
             except Exception as error:  # the compiler and its tools can raise anything
-                if (news := self._fall_back(error, len(next(iter(batch.values()))))) is None:
+                if (news := remedy(error)) is None:
                     raise
             # Only here has the exception let go of the failed step's activations.
             self.gradients.restart_graph()

@@ -138,8 +138,19 @@ def test_failure_while_a_graph_is_recorded(memory):
 
     gradients = Gradients(*setup()[:2], cuda_graph=True)
     gradients.compute, gradients.graphed = compute, SimpleNamespace(recording=True)
-    assert fallbacks.Fallbacks(gradients)({"gt": torch.zeros(4)}) == "done"
+    assert fallbacks.Fallbacks(gradients).compute({"gt": torch.zeros(4)}) == "done"
     assert (gradients.parts, gradients.cuda_graph) == ((2, True) if memory else (1, False))
+
+
+def test_graph_that_leaves_no_memory_for_the_next_batch_is_made_smaller():
+    def make():
+        if gradients.graphed:
+            raise torch.OutOfMemoryError
+        return "made"
+
+    gradients = Gradients(*setup()[:2])
+    gradients.graphed = SimpleNamespace()
+    assert fallbacks.Fallbacks(gradients).make_batch(make, 12) == "made" and gradients.parts == 2
 
 
 def test_automatic_compiling_that_fails_is_dropped(run, monkeypatch):
