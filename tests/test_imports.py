@@ -23,11 +23,9 @@ def settings():
     return [Image.MAX_IMAGE_PIXELS, repr(warnings.filters), logging.root.manager.disable, dict(os.environ)]
 
 import_all()
-from basicsr.utils import registry
+from basicsr.utils.registry import Registry
 
-for table in vars(registry).values():
-    if isinstance(table, registry.Registry):
-        table._obj_map = {name: item for name, item in table if not item.__module__.startswith(PACKAGES)}
+Registry._do_register = lambda *arguments, **options: None  # it refuses a name the second time
 for name in [name for name in sys.modules if name.split(".")[0] in PACKAGES]:
     del sys.modules[name]
 Image.MAX_IMAGE_PIXELS = pixel_limit

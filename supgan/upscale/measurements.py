@@ -27,7 +27,8 @@ def add_detail(colour: np.ndarray, unit: np.ndarray, span: float, target: np.nda
     """Fill `target` with the enlargement of `colour`, given the network's result, `unit`, for `stretched(colour)`."""
     scale = len(unit) // len(colour)
     if colour.dtype.kind == "f":
-        floor, ceiling = 0 if colour.min() >= 0 else -np.inf, 1 if colour.max() <= 1 else np.inf
+        largest = float(np.finfo(colour.dtype).max)
+        floor, ceiling = 0 if colour.min() >= 0 else -largest, 1 if colour.max() <= 1 else largest
     else:
         floor, ceiling = 0, np.iinfo(colour.dtype).max
     for top in range(0, len(colour), _STRIP):

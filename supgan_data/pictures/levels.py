@@ -58,9 +58,10 @@ def find_outliers(pixels: np.ndarray) -> np.ndarray:
             continue
         bulk = _without_extremes(values)
         low, high = np.quantile(bulk[:: bulk.size // _SAMPLE**2 | 1], (0.01, 0.99), method="nearest").tolist()
-        if low < high:
-            highest = _last_before_gap(low, high, values[values > high].astype(np.float64))
-            lowest = -_last_before_gap(-high, -low, -values[values < low].astype(np.float64))
+        above, below = np.unique(values[values > high]), np.unique(values[values < low])
+        if low < high or len(above) + len(below) <= 2:  # many values on a flat background are the picture
+            highest = _last_before_gap(low, high, above.astype(np.float64))
+            lowest = -_last_before_gap(-high, -low, -below[::-1].astype(np.float64))
             outliers[..., channel] |= (band < lowest) | (band > highest)
     return outliers
 
@@ -72,8 +73,8 @@ def _without_extremes(values: np.ndarray) -> np.ndarray:
 
 
 def _last_before_gap(low: float, high: float, tail: np.ndarray) -> float:
-    """Going up from `high`: the last value before a gap that is wider than all the range below it."""
-    values = np.concatenate(([high], np.unique(tail)))
+    """Going up from `high` through `tail`: the last value before a gap that is wider than all the range below it."""
+    values = np.concatenate(([high], tail))
     gaps = np.flatnonzero(np.diff(values) > values[:-1] - low)
     return float(values[gaps[0] if gaps.size else -1])
 

@@ -17,15 +17,21 @@ _NO_DATA = 42113
 # The tags of a TIFF page that describe the photo, not the layout of its pixels.
 TEXT_TAGS = (269, 270, 271, 272, 285, 305, 306, 315, 316, 33432, _NO_DATA)
 _XMP_ORIENTATION = re.compile(rb'(tiff:Orientation(?:="|=\'|>))\d')
-_EXIF_ERRORS = (SyntaxError, TypeError, ValueError, KeyError, AttributeError, OSError, struct.error)
+_EXIF_ERRORS = (SyntaxError, TypeError, ValueError, LookupError, ArithmeticError, AttributeError, OSError, struct.error)
 
 
 def exif_of(image: Image.Image) -> Image.Exif:
     """Damaged EXIF is no reason to refuse a picture that viewers show."""
     try:
-        return Image.Image.getexif(image)
+        exif = Image.Image.getexif(image)
     except _EXIF_ERRORS:
         return Image.Exif()
+    for tag in list(exif):
+        try:
+            exif[tag]  # decoded on first use
+        except _EXIF_ERRORS:
+            del exif[tag]
+    return exif
 
 
 def exif_in(info: Mapping[Any, Any]) -> Image.Exif:

@@ -76,6 +76,12 @@ def test_outliers_stay_as_they_are_and_leave_the_rest_alone(careless, kind, mark
     assert np.abs(result - careless(pixels))[~inside].max() < 0.05 * np.ptp(pixels)
 
 
+def test_extremes_on_a_flat_picture_stay_in_their_place(careless):
+    pixels = np.full((20, 20), 0.37, np.float32)
+    pixels[5, 5], pixels[9, 9] = 3e38, -3e38
+    assert np.array_equal(careless(pixels), pixels.repeat(4, 0).repeat(4, 1))
+
+
 def test_eight_bits_give_one_result_in_any_type(careless):
     dark = (scene() * 30).astype(np.uint8) + 40
     assert np.abs(careless(dark / 255) * 255 - careless(dark)).max() < 0.51

@@ -144,6 +144,17 @@ def test_any_damage_gives_a_picture_or_a_message(sound_files, changes):
             assert str(error).startswith("picture: ")
 
 
+def test_no_damage_to_exif_stops_the_writing(tmp_path):
+    exif = Image.Exif()
+    exif.update({271: "Leica", 305: "Editor"})
+    exif.get_ifd(34665)[33434] = 0.5
+    data = encoded(ramps(), "JPEG", exif=exif)
+    for place in range(data.index(b"Exif") + 14, data.index(b"\xff\xdb")):
+        for value in (0, 1, 2, 5):
+            write_picture(tmp_path / "a.jpg", read_picture(data[:place] + bytes([value]) + data[place + 1 :]))
+            assert read_rgb(tmp_path / "a.jpg").shape == (40, 48, 3)
+
+
 def test_a_small_file_of_a_huge_picture_is_refused_from_its_header():
     header = b"IHDR" + struct.pack(">IIBBBBB", 31000, 31000, 1, 0, 0, 0, 0)
     small = encoded(ramps(), "PNG")

@@ -121,7 +121,7 @@ def encode(pixels: np.ndarray, extra: Iterable[Chunk] = ()) -> Iterator[bytes]:
     filtered[:, 0], filtered[0, 1:] = _LESS_THE_ROW_ABOVE, rows[0]
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
     del rows
-    coded = imagecodecs.deflate_encode(filtered, level=1)
+    coded = imagecodecs.deflate_encode(filtered, level=1)  # type: ignore[arg-type]
     header = struct.pack(">IIBB3x", width, height, 8 * pixels.itemsize, _COLOUR_TYPES[channels])
     parts = ((b"IDAT", bytes(coded[start : start + _IDAT_SIZE])) for start in range(0, len(coded), _IDAT_SIZE))
     yield _SIGNATURE
