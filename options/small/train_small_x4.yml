@@ -10,7 +10,7 @@ path:
   pretrain_network_g: experiments/pretrain_small_x4/models/net_g_latest.pth
 
 train:
-  total_iter: 3200
+  total_iter: 1000  # the third phase takes over
   ema_decay: 0.998
   optim_g: {lr: 3.0e-4}
   warmup_iter: 30

@@ -43,6 +43,25 @@ class GridLoss(nn.Module):
         return self.loss_weight * grid_loss(output, target, self.scale)
 
 
+def local_grid(image: Tensor, period: int) -> Tensor:
+    """What repeats from cell to cell in each window of 8 × 8 cells: (B, C, H, W) to (B, C · period², rows, columns)."""
+    smooth = F.avg_pool2d(F.avg_pool2d(F.pad(image, (period - 1,) * 4, "replicate"), period, 1), period, 1)
+    cells = F.pixel_unshuffle(image - smooth, period)
+    return F.avg_pool2d(cells, min(8, *cells.shape[-2:]), 4)
+
+
+@LOSS_REGISTRY.register(suffix=OURS)
+class LocalGridLoss(GridLoss):
+    """Against grids that change from place to place, which cancel in `GridLoss`.
+
+    A pattern that the target has too, such as a fence, is free. One that only the target has is not asked for.
+    """
+
+    def forward(self, output: Tensor, target: Tensor) -> Tensor:
+        ours, theirs = local_grid(output, self.scale), local_grid(target, self.scale)
+        return self.loss_weight * torch.minimum(ours.abs(), (ours - theirs).abs()).mean()
+
+
 @LOSS_REGISTRY.register(suffix=OURS)
 class ColorLoss(nn.Module):
     """L1 between the chroma (Cb and Cr) of both pictures, averaged over each input pixel. It leaves detail alone."""

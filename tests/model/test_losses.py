@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from supgan_model.losses.adversarial import FeatureMatchingLoss, GANLoss, generator_loss
-from supgan_model.losses.pixel import ColorLoss, FFTLoss, artefact_map
+from supgan_model.losses.pixel import ColorLoss, FFTLoss, GridLoss, LocalGridLoss, artefact_map
 from supgan_model.losses.structural import MSSSIMLoss, SSIMLoss
 from supgan_model.options.components import Optimiser
 from supgan_model.training.optimisers import build_optimiser
@@ -59,6 +59,13 @@ def test_fft_loss_is_l1_between_spectra():
     error = np.fft.rfft2(OUTPUT.numpy()) - np.fft.rfft2(TARGET.numpy())
     expected = (np.abs(error.real).mean() + np.abs(error.imag).mean()) / 2
     assert FFTLoss()(OUTPUT, TARGET).item() == pytest.approx(0.1 * expected, rel=1e-4)
+
+
+def test_local_grid_loss_sees_a_grid_that_changes_sign_and_spares_real_patterns():
+    flat = torch.full((1, 3, 128, 128), 0.5)
+    grid = flat + 0.02 * torch.tensor([1.0, -1] * 32 + [-1, 1] * 32)
+    assert GridLoss(4)(grid, flat) < 1e-6 and LocalGridLoss(4)(grid, flat) > 0.015
+    assert LocalGridLoss(4)(grid, grid) == 0 and LocalGridLoss(4)(flat, grid) < 1e-6
 
 
 def test_ldl_is_basicsrs_and_survives_a_flat_error():
