@@ -341,12 +341,12 @@ def test_results_that_cannot_be_stored_are_refused_before_any_work(upscale, tmp_
 
 
 def test_a_failed_write_is_reported_and_leaves_nothing(upscale, tmp_path, capsys, monkeypatch):
-    def fill_disk(image, path, *_, **__):
+    def fill_disk(path, picture):
         path.write_bytes(b"half")
         raise OSError(28, "No space left on device")
 
     paint(tmp_path / "in", a_png=10)
-    monkeypatch.setattr(Image.Image, "save", fill_disk)
+    monkeypatch.setattr("supgan_data.pictures.codecs.png.write_still", fill_disk)
     assert upscale("in", "-o", "out") == 1
     assert "a.png: cannot write: No space" in capsys.readouterr().err
     assert not [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
