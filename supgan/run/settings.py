@@ -54,6 +54,8 @@ class RunSettings:
                 self.values["val"] = self.values["val"] or {"save_img": True}
         if not resuming:
             self._refuse_inputs_in_own_folder(file)
+        if not self.training and (args.auto_resume or args.restart):
+            self.warnings.append("Not used, since a test always starts afresh: --auto_resume, --restart.")
         if self.training and "debug" in name and not args.debug:
             self.warnings.append("BasicSR writes no TensorBoard log for a run with `debug` in its name.")
         if self.training and (args.debug or (not self.ours and "debug" in name)):

@@ -26,7 +26,7 @@ _OF_BASICSRS_LOADER = (
 
 def unused(options: RunOptions) -> Unused:
     if (train := options.train) is None:
-        return {}
+        return {"this is a test": ["train", "datasets:train", "network_d", "path:resume_state"]}
     loader = [f"datasets:train:{key}" for key in _OF_BASICSRS_LOADER]
     found = {"only BasicSR's own models need that": ["find_unused_parameters", "val:pbar", *loader]}
     validation_sets = [f"datasets:{key}" for key in options.datasets if key != "train"]
@@ -89,12 +89,18 @@ def value_at(values: object, key: str) -> Any:
 
 
 def notices(options: RunOptions, typed: Values) -> list[str]:
-    """A line for each reason why settings that the files give do nothing, and for one that does so unexpectedly."""
+    """A line for each reason why settings that the files give do nothing, and for those that would surprise."""
     lines = []
     for reason, keys in unused(options).items():
         if given := [key for key in keys if value_at(typed, key) is not None]:
             lines.append(f"Not used, since {reason}: {', '.join(given)}.")
-    if isinstance(options, BHFTMOptions) and options.train and options.ready_made:
+    if not isinstance(options, BHFTMOptions) or (train := options.train) is None:
+        return lines
+    if train.gan_opt and train.net_d_init_iters >= train.total_iter:
+        lines.append(
+            f"The generator will not change: train:net_d_init_iters has it wait {train.net_d_init_iters} steps."
+        )
+    if options.ready_made:
         switches = ["l1_gt_usm", "percep_gt_usm", "gan_gt_usm", "gt_usm"]
         if sharpening := [key for key in switches if getattr(options, key) and key not in unused_keys(options)]:
             lines.append(

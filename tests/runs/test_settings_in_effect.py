@@ -87,6 +87,13 @@ def test_other_settings_without_effect_are_named(run):
     assert "network_d" not in recorded(run) and list(recorded(run)["datasets"]) == ["train"]
 
 
+def test_generator_that_never_steps_and_a_test_of_a_state_are_named(run):
+    assert run("train:net_d_init_iters=500", ONE_STEP) == 0 and "The generator will not change" in run.log
+    paths = "path={pretrain_network_g: experiments/tiny/models/net_g_1.pth, resume_state: 1.state}"
+    assert run(paths, command="test", resume=True) == 0 and "afresh: --auto_resume" in run.log
+    assert "since this is a test: train, datasets:train, network_d, path:resume_state." in run.log
+
+
 def test_new_start_on_a_resume_is_named_and_not_recorded(run):
     assert run(ONE_STEP) == 0
     assert run("path:pretrain_network_g=other.pth", "train:total_iter=2", resume=True) == 0
