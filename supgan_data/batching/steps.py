@@ -1,5 +1,6 @@
 """One batch for each training step, whatever the dataset's size, and the same batch after a resume."""
 
+import multiprocessing
 import signal
 from collections.abc import Generator, Sequence
 from functools import lru_cache, partial
@@ -56,6 +57,12 @@ def _start_worker(modules: Sequence[str], _: int) -> None:
         import_module(module)
 
 
+def _start_method() -> str:
+    """Not Python 3.14's fork server: a signal to the whole job kills it, and the workers leave with their parent."""
+    method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+    return "fork" if method == "forkserver" else method
+
+
 def _small_tensors_as_arrays(batch: Any) -> Any:
     """Arrays travel inside the batch's message. For each tensor, the trainer has to call the busy worker back."""
     if not isinstance(batch, dict):
@@ -67,12 +74,14 @@ def stream(
     batches: StepBatches, steps: range, workers: int, pin_memory: bool, modules: Sequence[str] = ()
 ) -> Generator[Any, None, None]:
     """The batches of `steps`, read ahead by workers that have imported `modules`. Close the generator to end them."""
+    workers = min(workers, usable_cores())
     loader = DataLoader(
         batches,
         batch_size=None,
         sampler=steps,
         collate_fn=_small_tensors_as_arrays,
-        num_workers=min(workers, usable_cores()),
+        num_workers=workers,
+        multiprocessing_context=_start_method() if workers else None,
         pin_memory=pin_memory,
         worker_init_fn=partial(_start_worker, modules),
     )

@@ -1,11 +1,13 @@
 """`--plugin`, and data workers that are spawned, as on Windows and macOS."""
 
+import os
 import sys
 
 import pytest
 from support.runs import SPAWNING
 
 from supgan import cli
+from supgan_data.batching.steps import StepBatches, stream
 
 NETWORK = """\
 from basicsr.utils.registry import ARCH_REGISTRY
@@ -71,3 +73,13 @@ def test_spawned_workers_import_every_plugin(run):
     process = run.start(*overrides, launcher=SPAWNING, flags=["--plugin", "painted.py", "--plugin", "setting.py"])
     assert run.wait(process) == 0, run.log
     assert run.state(2)["ranks"][0]["pool"]["gt"].unique().tolist() == [77]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_workers_are_the_trainers_own_children_where_a_fork_server_is_the_default(monkeypatch):
+    class Parents(list):
+        def __getitem__(self, index):
+            return os.getppid()
+
+    monkeypatch.setattr("multiprocessing.get_start_method", lambda allow_none: "forkserver")
+    assert [int(batch) for batch in stream(StepBatches(Parents([0]), 1, 0), range(1, 2), 1, False)] == [os.getpid()]
