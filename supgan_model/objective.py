@@ -20,7 +20,7 @@ from .options.schema import BHFTMOptions
 
 ADVERSARIAL = ("gan", "feature_matching")
 """The losses that take a discriminator's results, and not pictures."""
-_LOGGED_AS = {"pixel": "pix", "perceptual": "percep", "feature_matching": "fm"}
+LOGGED_AS = {"pixel": "pix", "perceptual": "percep", "feature_matching": "fm"}
 
 
 def bhftm_factors(recipe: GANTraining, edge_share: Tensor) -> Tensor:
@@ -94,7 +94,7 @@ class Objective(nn.Module):
             losses["d"] = log["l_d_real"] + log["l_d_fake"]
 
         losses["g"] = torch.stack(list(terms.values())).sum()
-        logged = {f"l_g_{_LOGGED_AS.get(name, name)}": term for name, term in terms.items()}
+        logged = {f"l_g_{LOGGED_AS.get(name, name)}": term for name, term in terms.items()}
         return losses, {"l_g_total": losses["g"]} | logged | log
 
     def _generate(self, net: nn.Module, levels: Tensor) -> Tensor:

@@ -94,6 +94,8 @@ def _make_tiles(args: argparse.Namespace) -> None:
         source, scales, scale = Source(args.source), args.scales or _SCALES, None
     else:
         _refuse(args, ["scales"], "pairs are cut at their own size, since resizing would change their degradation.")
+        if named_as_lmdb:
+            raise UserError(f"{args.target}: pairs make two LMDBs. Name a plain folder for them, and give --lmdb.")
         source, scales = Source(args.source, args.lq), (1,)
         scale = scale_of_pairs(source)
         if size % scale:

@@ -5,6 +5,8 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -16,6 +18,8 @@ from supgan_data.listing.pairing import unique_names
 from supgan_data.listing.sources import Entry, is_lmdb, list_pairs, list_root
 from supgan_data.pictures.video.formats import is_video, require_pyav
 from supgan_data.storage.threads import read_ahead, usable_cores
+
+from .stores import MARK
 
 T = TypeVar("T")
 
@@ -32,6 +36,8 @@ class Photo:
     """For messages."""
     readers: Sequence[Callable[[], np.ndarray]]
     """Of the photo, and of its ready-made input if it has one."""
+    video: str = ""
+    """That it is a frame of."""
 
     def read(self, least: int) -> list[np.ndarray]:
         try:
@@ -52,6 +58,8 @@ class Source:
 
     def __init__(self, path: str, inputs: str | None = None) -> None:
         self.path = path
+        self._given_up: set[str] = set()
+        """Videos with a frame that was too small, as the others will be."""
         self._rows: Sequence[tuple[Entry, ...]]
         if inputs is not None:
             self._rows = list_pairs([path], [inputs])
@@ -59,7 +67,7 @@ class Source:
             self._rows = [(entry,) for entry in list_root(path)]
         else:
             root, name = os.path.split(path) if os.path.isfile(path) else (path, None)
-            files = find_files(root) if name is None else [name]
+            files = _originals(root) if name is None else [name]
             used = [*filter(is_picture_name, files), *filter(is_video, files)]
             self._rows = [(Entry(root, file),) for file in used]
             if others := sorted({*files} - {*used}):
@@ -73,22 +81,39 @@ class Source:
                 yield Photo(name, str(row[0]), [entry.read for entry in row])
                 bar.update()
             for video in videos:
-                yield from _frames(video)
+                yield from takewhile(lambda frame: frame.video not in self._given_up, _frames(video))
                 bar.update()
 
     def each(self, job: Callable[[int, Photo], T]) -> Iterator[T]:
         """`job(number, photo)` for each photo, in order. Those that it finds `Unusable` are named."""
         used = 0
-        for _, result in read_ahead(lambda item: job(*item), enumerate(self.photos()), usable_cores()):
+        for (_, photo), result in read_ahead(lambda item: job(*item), enumerate(self.photos()), usable_cores()):
             try:
                 outcome = result.result()
             except Unusable as error:
-                tqdm.write(f"Skipped {error}", sys.stderr)
+                if photo.video not in self._given_up:
+                    tqdm.write(f"Skipped {error}", sys.stderr)
+                if photo.video:
+                    self._given_up.add(photo.video)
             else:
                 used += 1
                 yield outcome
         if not used:
             raise UserError(f"{self.path}: no usable picture among {len(self._rows)} found.")
+
+
+def _originals(root: str) -> list[str]:
+    """The files below `root`, without the sets that were prepared from them."""
+    if os.path.exists(os.path.join(root, MARK)) and os.path.isdir(os.path.join(root, "lq")):
+        raise UserError(f"{root}: holds pairs. Name {os.path.join(root, 'gt')}, and its inputs with --lq.")
+    files = find_files(root)
+    folders = {
+        folder.as_posix() for name in {*map(os.path.dirname, files)} for folder in (Path(name), *Path(name).parents)
+    }
+    prepared = tuple(f"{folder}/" for folder in sorted(folders - {"."}) if Path(root, folder, MARK).exists())
+    if prepared:
+        print(f"Passed over what was prepared before: {', '.join(prepared)}", file=sys.stderr)
+    return [file for file in files if not file.startswith(prepared)]
 
 
 def _frames(video: Entry) -> Iterator[Photo]:
@@ -98,6 +123,8 @@ def _frames(video: Entry) -> Iterator[Photo]:
         from supgan_data.pictures.video.training import distinct_frames  # photos alone need no FFmpeg
 
         for time, pixels in distinct_frames(str(video)):
-            yield Photo(f"{video.name}_{round(time * 1000):08}", f"{video} at {float(time):.1f} s", [pixels.view])
+            yield Photo(
+                f"{video.name}_{round(time * 1000):08}", f"{video} at {float(time):.1f} s", [pixels.view], str(video)
+            )
     except UserError as error:
         tqdm.write(f"Skipped {error}", sys.stderr)

@@ -15,6 +15,10 @@ Writer = Callable[[Sequence[tuple[str, bytes]]], None]
 """Stores PNG files under their names, which have no suffix."""
 
 
+MARK = ".supgan-prepared"
+"""A file in each folder that `supgan prepare` wrote, so that its results are never taken for photos."""
+
+
 @contextmanager
 def new_folder(target: Path) -> Iterator[Path]:
     """A hidden folder that becomes `target` when the block succeeds, so nobody trains on half a dataset."""
@@ -25,6 +29,7 @@ def new_folder(target: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=target.parent) as hidden:
         (folder := Path(hidden, "data")).mkdir()
         yield folder
+        (folder / MARK).touch()
         if target.exists():
             target.rmdir()
         shutil.move(folder, target)

@@ -36,6 +36,8 @@ class GANLoss(gan_loss.GANLoss):
 class FeatureMatchingLoss(nn.Module):
     """PAM-SRGAN §6: the mean L1 distance between the discriminator's layers."""
 
+    block = "feature_matching_opt"
+
     def __init__(self, loss_weight: Weight = 1) -> None:
         super().__init__()
         self.loss_weight = loss_weight

@@ -56,6 +56,12 @@ def _unknown(schema: type[Block], prefix: str, path: list[str]) -> UnknownKey:
     return UnknownKey(prefix + ":".join(path), hint)
 
 
+def _is_misspelt(schema: type[Block], path: list[str]) -> bool:
+    """Whether a block that the schema does not name, such as a loss of one's own, is nearly one that it does."""
+    key, known = ":".join(path), _all_keys(schema)
+    return bool(path) and key not in known and bool(get_close_matches(key, known, 1, 0.9))
+
+
 def _reason(error: Any) -> str:
     if error["type"] == "missing":
         return "is missing" if isinstance(error["loc"][-1], str) else f"has too few values in {error['input']!r:.60}"
@@ -83,6 +89,8 @@ def check_block(schema: type[SchemaT], values: dict[str, Any], prefix: str, prob
             seen.add(key)
             if error["type"] == "extra_forbidden":
                 problems.append(_unknown(schema, prefix, path))
+            elif error["type"] == "missing" and _is_misspelt(schema, path[:-1]):
+                problems.append(_unknown(schema, prefix, path[:-1]))
             elif error["type"] == _UNKNOWN:
                 problems.append(UnknownKey(key, error["msg"]))
             else:

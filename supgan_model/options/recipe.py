@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field
 from pydantic_core import PydanticKnownError
 
 from supgan_data.options import Block, Count, Number, Positive, Probability, Size, Weight
@@ -70,13 +70,6 @@ def _names_a_loss(key: str) -> str:
     return key
 
 
-def _has_a_type(block: object) -> object:
-    """Without one, it is more likely a misspelling of one of our blocks."""
-    if isinstance(block, dict) and "type" not in block:
-        raise PydanticKnownError("extra_forbidden")
-    return block
-
-
 class Training(Block):
     total_iter: Size
     """The number of steps."""
@@ -100,9 +93,7 @@ class Training(Block):
 
 class GANTraining(Training):
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[
-        Annotated[str, AfterValidator(_names_a_loss)], Annotated[Loss | None, BeforeValidator(_has_a_type)]
-    ]
+    __pydantic_extra__: dict[Annotated[str, AfterValidator(_names_a_loss)], Loss | None]
 
     optim_d: Optimiser = Field(default={}, validate_default=True)
     pixel_opt: PixelLoss | None = None

@@ -1,11 +1,13 @@
 """Checks of the losses and optimisers that a recipe names: each is built and tried."""
 
+import inspect
+
 import torch
 
 from supgan_arch.layers.vgg import VGGFeatures
 from supgan_data.errors import UserError
 from supgan_model.losses import build_loss
-from supgan_model.objective import ADVERSARIAL
+from supgan_model.objective import ADVERSARIAL, LOGGED_AS
 from supgan_model.options.components import Loss, Optimiser
 from supgan_model.options.problems import Problems
 from supgan_model.options.schema import RunOptions
@@ -17,6 +19,9 @@ _TRIAL_SIDE = 48
 def check_losses(options: RunOptions, problems: Problems) -> None:
     gt_size = (options.datasets.get("train") or {}).get("gt_size")
     for key, block in options.train or ():
+        if isinstance(block, Loss) and key.removesuffix("_opt") in ("total", *LOGGED_AS.values()):
+            problems.append((f"train:{key}", f"needs another name: the log has l_g_{key.removesuffix('_opt')} already"))
+            continue
         try:
             if isinstance(block, Optimiser):
                 build_optimiser(block, [torch.zeros(16, 16), torch.zeros(16)])
@@ -33,7 +38,15 @@ def check_losses(options: RunOptions, problems: Problems) -> None:
 
 def _try_loss(key: str, block: Loss, scale: int, gt_size: object) -> Problems:
     loss = build_loss(block, scale)
-    if key.removesuffix("_opt") in ADVERSARIAL or not isinstance(gt_size, int) or not 0 < gt_size <= 4096:
+    takes = list(inspect.signature(loss.forward if isinstance(loss, torch.nn.Module) else loss).parameters)
+    home = "gan_opt" if "is_disc" in takes else getattr(loss, "block", None)
+    if home not in (None, key):
+        return [(f"train:{key}", f"{block.type} does not compare pictures. Name its block {home}")]
+    if takes[1:2] == ["weight"]:
+        return [(f"train:{key}", f"{block.type} takes no target, and would be handed the ground truth as its weight")]
+    if key.removesuffix("_opt") in ADVERSARIAL:
+        return _try_adversarial(key, block, loss)
+    if not isinstance(gt_size, int) or not 0 < gt_size <= 4096:
         return []
     parts = loss.modules() if isinstance(loss, torch.nn.Module) else ()
     if gt_size < (least := max((part.stride for part in parts if isinstance(part, VGGFeatures)), default=0)):
@@ -49,3 +62,16 @@ def _try_loss(key: str, block: Loss, scale: int, gt_size: object) -> Problems:
                 return []
             fault = f"{block.type} has to return one number, as a tensor"
     return [(f"train:{key}", fault)]
+
+
+def _try_adversarial(key: str, block: Loss, loss: torch.nn.Module) -> Problems:
+    maps = torch.zeros(1, 1, 8, 8)
+    try:
+        if key == "gan_opt":
+            loss(maps, True, is_disc=True)
+        else:
+            loss([maps], [maps])
+    except Exception as error:  # a registered class can raise anything
+        given = "logits, as BasicSR's GANLoss does" if key == "gan_opt" else "two lists of the discriminator's layers"
+        return [(f"train:{key}:type", f"{block.type} has to take {given} ({error})")]
+    return []

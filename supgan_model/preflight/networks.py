@@ -32,7 +32,7 @@ def check_networks(options: RunOptions, training: bool, resuming: bool, problems
 def _check_with_start(options: RunOptions, label: str, training: bool, resuming: bool, problems: Problems) -> None:
     key, detector = f"network_{label}", isinstance(options, DetectorOptions)
     source = None if resuming else getattr(options.path, f"pretrain_network_{label}")
-    if training and options.network_g is None and not detector:
+    if training and label == "g" and options.network_g is None and not detector:
         if source:
             find_start(source)
             options.network_g = network_of_start(options, source)
@@ -41,6 +41,8 @@ def _check_with_start(options: RunOptions, label: str, training: bool, resuming:
         if options.network_g is None:
             problems.append((key, "is missing. Name a network, or a path:pretrain_network_g to take it from"))
     network = _check_network(options, key, problems) if getattr(options, key) else None
+    if training and network is not None and not any(weight.requires_grad for weight in network.parameters()):
+        problems.append((key, "has no weights to train"))
     if source:
         find_start(source)
         if network is not None:

@@ -209,6 +209,6 @@ def test_the_docs_own_loss_and_network_train_test_upscale_and_export(run):
     )
     subprocess.run([sys.executable, "-c", script], check=True)
     assert run.stats("mine")[0]["l_g_edge"] > 0 and (run.root / "mine.onnx").exists()
-    assert Image.open("large/small.jpg").width == 4 * Image.open("samples/small.jpg").width
+    assert Image.open("large/dogs.png").width == 4 * Image.open("photos/dogs.png").width
     with pytest.raises(UserError, match=r"needs the class TinyNet.*--plugin"):
         Upscaler(model)

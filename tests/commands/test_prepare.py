@@ -140,3 +140,11 @@ def test_videos_give_their_distinct_frames_and_codecs_damage_the_inputs(capsys):
     assert np.abs(read_rgb("coded/gt/clip.mkv_00001000.png") - second.astype(int)).max() <= 2
     plain, coded = (read_rgb(f"{target}/lq/clip.png").astype(int) for target in ("plain", "coded"))
     assert 1 < np.abs(coded - plain).mean() < 15
+
+
+def test_earlier_results_are_never_taken_for_photos(run, capsys):
+    flags = ["--size", "32", "--scales", "1", "--keep-all"]
+    assert main(["prepare", "photos", "photos/first", *flags]) == main(["prepare", "photos", "second", *flags]) == 0
+    assert len(list(run.root.glob("second/*.png"))) == len(list(run.root.glob("photos/first/*.png"))) > 0
+    assert main(["prepare", "photos", "pairs", "--pairs"]) == 0
+    assert main(["prepare", "pairs", "third", *flags]) == 1 and "holds pairs" in capsys.readouterr().err
