@@ -13,13 +13,19 @@ import numpy as np
 from tqdm import tqdm
 
 from supgan_data.errors import UserError
-from supgan_data.listing.folders import by_kind, find_files, is_picture_name, kind_of
+from supgan_data.listing.folders import (
+    PREPARED,
+    UPSCALED,
+    by_kind,
+    find_files,
+    is_picture_name,
+    kind_of,
+    without_folders,
+)
 from supgan_data.listing.pairing import unique_names
 from supgan_data.listing.sources import Entry, is_lmdb, list_pairs, list_root
 from supgan_data.pictures.video.formats import is_video, require_pyav
 from supgan_data.storage.threads import read_ahead, usable_cores
-
-from .stores import MARK
 
 T = TypeVar("T")
 
@@ -103,17 +109,15 @@ class Source:
 
 
 def _originals(root: str) -> list[str]:
-    """The files below `root`, without the sets that were prepared from them."""
-    if os.path.exists(os.path.join(root, MARK)) and os.path.isdir(os.path.join(root, "lq")):
+    """The files below `root`, without what was prepared or enlarged from them."""
+    if os.path.exists(os.path.join(root, PREPARED)) and os.path.isdir(os.path.join(root, "lq")):
         raise UserError(f"{root}: holds pairs. Name {os.path.join(root, 'gt')}, and its inputs with --lq.")
-    files = find_files(root)
-    folders = {
-        folder.as_posix() for name in {*map(os.path.dirname, files)} for folder in (Path(name), *Path(name).parents)
-    }
-    prepared = tuple(f"{folder}/" for folder in sorted(folders - {"."}) if Path(root, folder, MARK).exists())
-    if prepared:
-        print(f"Passed over what was prepared before: {', '.join(prepared)}", file=sys.stderr)
-    return [file for file in files if not file.startswith(prepared)]
+    files, made = without_folders(
+        find_files(root), lambda folder: any(Path(root, folder, mark).exists() for mark in (PREPARED, UPSCALED))
+    )
+    if made:
+        print(f"Passed over earlier results: {', '.join(made)}", file=sys.stderr)
+    return files
 
 
 def _frames(video: Entry) -> Iterator[Photo]:

@@ -9,14 +9,11 @@ from pathlib import Path
 import lmdb
 
 from supgan_data.errors import UserError
+from supgan_data.listing.folders import PREPARED
 from supgan_data.storage.files import PARTIAL_PREFIX
 
 Writer = Callable[[Sequence[tuple[str, bytes]]], None]
 """Stores PNG files under their names, which have no suffix."""
-
-
-MARK = ".supgan-prepared"
-"""A file in each folder that `supgan prepare` wrote, so that its results are never taken for photos."""
 
 
 @contextmanager
@@ -29,7 +26,7 @@ def new_folder(target: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=target.parent) as hidden:
         (folder := Path(hidden, "data")).mkdir()
         yield folder
-        (folder / MARK).touch()
+        (folder / PREPARED).touch()
         if target.exists():
             target.rmdir()
         shutil.move(folder, target)

@@ -4,11 +4,16 @@ import errno
 import os
 import stat
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 from supgan_data.errors import UserError
 from supgan_data.pictures.formats import COMPARISON_SUFFIX, IMAGE_SUFFIXES, LEFT_OUT_SHEET
 
+PREPARED = ".supgan-prepared"
+"""A file in each folder that `supgan prepare` wrote."""
+UPSCALED = ".supgan"
+"""The records in each folder that `supgan upscale` wrote to."""
 _OWN_SHEETS = (COMPARISON_SUFFIX, LEFT_OUT_SHEET)
 _CLUTTER = frozenset(
     {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found", "Thumbs.db", "desktop.ini"}
@@ -54,6 +59,13 @@ def _is_file(entry: os.DirEntry[str]) -> bool:
 def find_images(root: str | Path) -> list[str]:
     """Those of `find_files` that are named as pictures."""
     return [name for name in find_files(root) if is_picture_name(name)]
+
+
+def without_folders(files: list[str], unwanted: Callable[[Path], bool]) -> tuple[list[str], list[str]]:
+    """The relative paths that lie in no unwanted subfolder, and those subfolders."""
+    folders = {folder for name in {*map(os.path.dirname, files)} for folder in (Path(name), *Path(name).parents)}
+    dropped = sorted(f"{folder.as_posix()}/" for folder in folders - {Path()} if unwanted(folder))
+    return [file for file in files if not file.startswith(tuple(dropped))], dropped
 
 
 def is_picture_name(name: str) -> bool:

@@ -1,5 +1,6 @@
 """Where training pictures are: folders, `meta_info` lists and LMDBs."""
 
+import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,7 @@ from supgan_data.errors import UserError
 from supgan_data.pictures.rgb import read_rgb
 from supgan_data.storage.files import read_bytes
 
-from .folders import find_images, is_picture_name
+from .folders import PREPARED, UPSCALED, find_images, is_picture_name, without_folders
 from .pairing import pair_files
 
 # BasicSR's lists may follow a name with its shape and a compression level: "a.png (480,480,3) 1".
@@ -91,9 +92,22 @@ class Entry(NamedTuple):
         return bytes(content)
 
 
+def _originals(root: str) -> list[str]:
+    """Subfolders of enlarged pictures and of degraded inputs hold no ground truth."""
+
+    def is_made(folder: Path) -> bool:
+        degraded = folder.name == "lq" and Path(root, folder.parent, PREPARED).exists()
+        return degraded or Path(root, folder, UPSCALED).exists()
+
+    files, made = without_folders(find_images(root), is_made)
+    if made:
+        logging.getLogger("basicsr").warning("%s: passed over results of supgan in %s", root, ", ".join(made))
+    return files
+
+
 def list_root(root: str) -> list[Entry]:
     if not is_lmdb(root):
-        return [Entry(root, name) for name in find_images(root)]
+        return [Entry(root, name) for name in _originals(root)]
     with _reading(root) as transaction:
         return [Entry(root, os.fsdecode(bytes(key)), True) for key in transaction.cursor().iternext(values=False)]
 

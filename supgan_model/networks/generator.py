@@ -33,13 +33,12 @@ class LoadedGenerator(nn.Module):
         if descriptor is None:
             self.name, self.purpose = type(net).__name__, "SR"
             self.channels = input_channels(net, arch or {})
-            side = math.lcm(8, _size_multiple(net))
-            _, self.output_channels, enlarged, _ = net(torch.zeros(1, self.channels, side, side)).shape
-            self.scale: int = enlarged // side
+            multiple, self.output_channels, self.scale = _probe(net, self.channels)
         else:
+            multiple = descriptor.size_requirements.multiple_of
             self.name, self.purpose, self.scale = descriptor.architecture.name, descriptor.purpose, descriptor.scale
             self.channels, self.output_channels = descriptor.input_channels, descriptor.output_channels
-        self.traits: Traits = getattr(net, "traits", None) or _traits(net, self.scale, descriptor)
+        self.traits: Traits = getattr(net, "traits", None) or _traits(net, self.scale, multiple, descriptor)
 
     def forward(self, image: Tensor) -> Tensor:
         if self.descriptor is None:
@@ -67,13 +66,13 @@ def input_channels(net: nn.Module, arch: Mapping[str, Any]) -> int:
     return next((arguments[key] for key in ("num_in_ch", "in_chans", "in_nc", "in_channels") if arguments.get(key)), 3)
 
 
-def _traits(net: Any, scale: int, descriptor: Any) -> Traits:
+def _traits(net: Any, scale: int, multiple: int, descriptor: Any) -> Traits:
     """Of a network that does not state them."""
     compact = type(net).__name__ == "SRVGGNetCompact"  # spandrel's, or BasicSR's
     if descriptor is None:
-        multiple, half, suits_tiles = _size_multiple(net), compact or isinstance(net, RRDBNet), True
+        half, suits_tiles = compact or isinstance(net, RRDBNet), True
     else:
-        multiple, half = descriptor.size_requirements.multiple_of, descriptor.supports_half
+        half = descriptor.supports_half
         suits_tiles = descriptor.tiling is spandrel.ModelTiling.SUPPORTED
     fold = _fold(net)
     margin = MARGIN * fold
@@ -96,8 +95,20 @@ def _window_size(net: nn.Module) -> int:
     return next((size for size in sizes if isinstance(size, int) and size > 0), 1)
 
 
-def _size_multiple(net: nn.Module) -> int:
-    return math.lcm(_fold(net), _window_size(net))
+def _probe(net: nn.Module, channels: int) -> tuple[int, int, int]:
+    """What its sides must be multiples of, its output's channels and its scale, found by running it."""
+    stated = net.traits.size_multiple if hasattr(net, "traits") else math.lcm(_fold(net), _window_size(net))  # type: ignore[union-attr]
+    for multiple in (stated * 2**power for power in range(7)):
+        side = multiple * (16 // multiple | 1)  # an odd number of them
+        try:
+            _, output_channels, enlarged, _ = net(torch.zeros(1, channels, side, side)).shape
+        except RuntimeError as error:
+            failure = error
+        else:
+            if enlarged % side == 0:
+                return multiple, output_channels, enlarged // side
+            failure = RuntimeError(f"it turns {side} pixels into {enlarged}")
+    raise failure
 
 
 def call_padded(net: Callable[[Tensor], Tensor], image: Tensor, scale: int, multiple: int) -> Tensor:

@@ -47,6 +47,8 @@ class Component(Block):
             elif self.records(name) and isinstance(parameter.default, int | float | str | tuple | None):
                 arguments[name] = parameter.default
         arguments |= check_arguments(found, given, "", problems)
+        if isinstance(weight := arguments.get("loss_weight"), int | float) and not 0 <= weight < math.inf:
+            problems.append(("loss_weight", f"should be greater than or equal to 0, not {weight}"))
         if problems:
             fail_validation(problems)
         self.__pydantic_extra__ = arguments
@@ -59,8 +61,6 @@ class Loss(Component):
     def find(self, problems: Problems) -> Any:
         if self.arguments.get("reduction", "mean") != "mean":
             problems.append(("reduction", "should be 'mean', since batches are split among parts and processes"))
-        if isinstance(weight := self.arguments.get("loss_weight"), int | float) and not 0 <= weight < math.inf:
-            problems.append(("loss_weight", f"should be greater than or equal to 0, not {weight}"))
         return look_up(LOSS_REGISTRY, self.type, "type", problems)
 
     @property

@@ -138,7 +138,7 @@ def check_arguments(
                 value
             )
         except ValidationError as failure:
-            problems.append((prefix + key, _reason(failure.errors()[0])))
+            problems.append((prefix + key, _reason(failure.errors()[-1])))
     return checked
 
 

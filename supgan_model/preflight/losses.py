@@ -53,14 +53,13 @@ def _try_loss(key: str, block: Loss, scale: int, gt_size: object) -> Problems:
         return [("datasets:train:gt_size", f"{gt_size} is less than the {least} that train:{key} needs")]
     for side in sorted({min(_TRIAL_SIDE // scale * scale, gt_size), gt_size}):  # a small trial is quicker
         try:
-            with torch.no_grad():
-                value = loss(torch.zeros(1, 3, side, side), torch.ones(1, 3, side, side))
+            value = loss(torch.zeros(1, 3, side, side, requires_grad=True), torch.ones(1, 3, side, side))
         except Exception as error:  # a registered class can raise anything
             fault = f"{block.type} cannot compare two crops of gt_size {gt_size}: {error}"
         else:
-            if isinstance(value, torch.Tensor) and value.dim() == 0:
+            if isinstance(value, torch.Tensor) and value.dim() == 0 and value.requires_grad:
                 return []
-            fault = f"{block.type} has to return one number, as a tensor"
+            fault = f"{block.type} has to return one number, as a tensor with a gradient"
     return [(f"train:{key}", fault)]
 
 

@@ -1,9 +1,12 @@
 """Checks of the weights that a network starts from, and the network that `network_g: ~` stands for."""
 
+import inspect
 from contextlib import suppress
 from pathlib import Path
 
+from basicsr.utils.registry import ARCH_REGISTRY
 from torch import nn
+from torch.utils._pytree import tree_leaves
 
 from supgan_data.errors import UserError
 from supgan_model.networks.build import Misfit, load_start
@@ -12,6 +15,7 @@ from supgan_model.networks.download import find_weights
 from supgan_model.networks.generator import load_generator
 from supgan_model.networks.spandrel_networks import block_of
 from supgan_model.networks.weight_files import read_file
+from supgan_model.options.registry import registered
 from supgan_model.options.schema import RunOptions, Typed
 from supgan_model.training.checkpoints import Checkpoints
 
@@ -69,6 +73,8 @@ def try_start(network: nn.Module, options: RunOptions, label: str) -> None:
     try:
         load_start(network, options.path, label)
     except Misfit as misfit:
+        if label != "g":
+            raise
         try:
             held = load_generator(getattr(options.path, f"pretrain_network_{label}"))
         except UserError:
@@ -77,3 +83,21 @@ def try_start(network: nn.Module, options: RunOptions, label: str) -> None:
         if held.scale != (scale := getattr(options, "scale", held.scale)):
             advice += f". It {_other_scale(held.scale, scale)}"
         raise UserError(f"{misfit} {advice}") from None
+    _refuse_forgotten_arguments(options, label)
+
+
+def _refuse_forgotten_arguments(options: RunOptions, label: str) -> None:
+    """Some arguments change no weight's shape, so the file would load and compute something else."""
+    source, block = getattr(options.path, f"pretrain_network_{label}"), getattr(options, f"network_{label}")
+    saved, found = read_file(find_weights(source)).get("arch"), registered(ARCH_REGISTRY, block["type"])
+    if not isinstance(saved, dict) or registered(ARCH_REGISTRY, str(saved.get("type"))) is not found:
+        return
+    if not getattr(options.path, f"strict_load_{label}"):
+        return
+    forgotten = [
+        f"{name}: {saved[name]}"
+        for name, parameter in inspect.signature(found).parameters.items()
+        if name in saved and name not in block and tree_leaves(saved[name]) != tree_leaves(parameter.default)
+    ]
+    if forgotten:
+        raise UserError(f"{source} was trained with {', '.join(forgotten)}. Write that in network_{label} too")

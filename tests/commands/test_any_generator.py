@@ -11,7 +11,7 @@ import spandrel
 import torch
 from basicsr.archs.rrdbnet_arch import RRDBNet
 from PIL import Image
-from support.networks import random_network, saved
+from support.networks import engine_of, random_network, saved
 from support.runs import CHECKOUT, same, write_photos
 
 from supgan import Upscaler, UserError
@@ -212,3 +212,21 @@ def test_the_docs_own_loss_and_network_train_test_upscale_and_export(run):
     assert Image.open("large/dogs.png").width == 4 * Image.open("photos/dogs.png").width
     with pytest.raises(UserError, match=r"needs the class TinyNet.*--plugin"):
         Upscaler(model)
+
+
+def test_an_argument_that_changes_no_shape_cannot_be_forgotten(run, capsys):
+    block, start = "network_g={type: SPAN, feature_channels: 4%s}", "experiments/first/models/net_g_latest.pth"
+    assert run("name=first", block % ", img_range: 1.0", "train:total_iter=1") == 0
+    assert run(block % "", f"path:pretrain_network_g={start}") == 1
+    assert "was trained with img_range: 1.0" in capsys.readouterr().err
+
+
+def test_the_sizes_that_a_network_needs_are_found_out():
+    net = torch.nn.Sequential(torch.nn.PixelUnshuffle(4), torch.nn.Conv2d(48, 192, 1), torch.nn.PixelShuffle(8))
+    engine = engine_of(net)
+    assert engine.generator.traits.size_multiple == 4 and engine.enlarge(torch.rand(1, 3, 25, 7)).shape == (
+        1,
+        3,
+        50,
+        14,
+    )

@@ -120,6 +120,7 @@ def test_bhftm_weights_any_pixel_loss_sample_by_sample():
         ("train:x_opt={type: MSSSIMLoss}", "gt_size 32: five scales need more than 32 px"),
         ("train:x_opt={type: Unreduced}", "has to return one number"),
         ("train:pixel_opt:reduction=sum", "should be 'mean'"),
+        ('train:x_opt={type: L1Loss, loss_weight: "-1"}', "greater than or equal to 0"),
         ("train:ssim_opt={loss_weight: 2}", "train:ssim_opt:type: is missing"),
         ("train:x_opt={type: FeatureMatchingLoss}", "Name its block feature_matching_opt"),
         ("train:adv_opt={type: GANLoss}", "Name its block gan_opt"),
