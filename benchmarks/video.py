@@ -1,7 +1,7 @@
 """A video through `Upscaler.upscale_file`, against a loop that feeds the plain forward pass into the same encoder.
 
-python benchmarks/video.py [DEVICE] prints that figure. With a CLIP after the device, it measures how the bundled model
-flickers in the first seconds of that clip.
+python benchmarks/video.py [DEVICE] prints that figure. With CLIP [MODEL] after the device, it measures how much
+the model, by default the bundled one, flickers in the first frames of that clip.
 """
 
 import statistics
@@ -30,7 +30,7 @@ from supgan_model.inference.devices import best_device
 
 PHOTO = Path(__file__).parents[1] / "supgan" / "samples" / "photos" / "pier.jpg"
 ROUNDS = 3
-FLICKER_FRAMES = 60
+FLICKER_FRAMES = 30
 
 
 def _write_pan(path: Path, width: int, height: int, frames: int) -> None:
@@ -92,12 +92,12 @@ def _frames(clip: str) -> Iterator[np.ndarray]:
         yield from islice(map(converter.to_rgb, file.decode(video=0)), FLICKER_FRAMES)
 
 
-def flicker(clip: str, device: torch.device) -> dict[str, float]:
+def flicker(device: torch.device, clip: str, model: str | None = None) -> dict[str, float]:
     """The root mean square change of luma from frame to frame, in levels of 255, where the clip stands still.
 
     Still means that no frame is more than 4 levels from the others within 8 pixels, after a blur that hides the noise.
     """
-    upscaler, frames = Upscaler(device=device), list(_frames(clip))
+    upscaler, frames = Upscaler(model, device=device), list(_frames(clip))
     smooth = [cv2.GaussianBlur(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), (0, 0), 2) for frame in frames]
     still = cv2.erode((np.ptp(smooth, axis=0) <= 4).astype(np.uint8), np.ones((17, 17), np.uint8))
     size = upscaler.output_size(*still.shape[::-1])
@@ -116,7 +116,7 @@ def flicker(clip: str, device: torch.device) -> dict[str, float]:
 if __name__ == "__main__":
     chosen = best_device(sys.argv[1] if len(sys.argv) > 1 else None)
     if len(sys.argv) > 2:
-        print(", ".join(f"{name} {value:.3f}" for name, value in flicker(sys.argv[2], chosen).items()))
+        print(", ".join(f"{name} {value:.3f}" for name, value in flicker(chosen, *sys.argv[2:]).items()))
     else:
         with tempfile.TemporaryDirectory() as temporary:
             row = video_case(chosen, Path(temporary))
