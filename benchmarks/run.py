@@ -13,7 +13,7 @@ from attention import attention_case
 from folder import folder_case
 from scoring import niqe_case
 from table import Row, print_table
-from training import training_cases
+from training import pair_cases, training_cases
 from upscaling import forward_cases, large_case
 
 GROUPS: dict[str, Callable[[torch.device, Path], Iterable[Row]]] = {
@@ -23,7 +23,8 @@ GROUPS: dict[str, Callable[[torch.device, Path], Iterable[Row]]] = {
     "folder": lambda device, scratch: [folder_case(device, scratch)],
     "niqe": lambda device, scratch: [niqe_case(device)],
     "attention": lambda device, scratch: [attention_case(device)],
-    "training": training_cases,  # last, since on a CPU it changes how the whole process allocates memory
+    "pairs": pair_cases,  # these two last, since on a CPU they change how the whole process allocates memory
+    "training": training_cases,
 }
 
 

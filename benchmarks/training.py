@@ -28,14 +28,23 @@ from torchvision.models import vgg
 import supgan
 import supgan_model  # noqa: F401
 from supgan.commands.init import option_folder
-from supgan.datasets.prepare import make_sub_images
+from supgan.datasets.photos import Source
+from supgan.datasets.tiles import Tiling, make_tiles
+from supgan.process import keep_freed_memory
 from supgan_data.batching.steps import StepBatches, stream
+from supgan_data.degradation import CHAINS
 from supgan_data.storage.threads import usable_cores
 from supgan_model.options.files import read_options
 
 Step = Callable[[], None]
 Contender = Callable[[ExitStack], Step]
 COMPACT = "network_g={type: SRVGGNetCompact, num_feat: 64, num_conv: 16, upscale: 4}"
+COMMUNITY = {
+    "SPAN": "{type: SPAN_spandrel, num_in_ch: 3, num_out_ch: 3, upscale: 4}",
+    "RealPLKSR": "{type: RealPLKSR_spandrel, upscaling_factor: 4}",
+    "SwinIR": "{type: SwinIR, upscale: 4, window_size: 8, embed_dim: 180, depths: [6, 6, 6, 6, 6, 6], "
+    "num_heads: [6, 6, 6, 6, 6, 6], mlp_ratio: 2, upsampler: nearest+conv}",
+}
 L1_PHASE = ["train:gan_opt=~", "train:perceptual_opt=~"]
 SUPGAN = ["network_g:type=MFEBGenerator", "four_patch=true", "train:bhftm_opt={}"]
 
@@ -48,9 +57,10 @@ class Bench:
         self.on_gpu = device.type == "cuda"
         self.batch_size = 12 if self.on_gpu else 2
         get_root_logger().setLevel(logging.ERROR)
-        make_sub_images(
-            str(Path(supgan.__file__).with_name("samples") / "photos"), scratch / "photos", 480, 120, [1], False
-        )
+        photos = Source(str(Path(supgan.__file__).with_name("samples") / "photos"))
+        make_tiles(photos, scratch / "photos", Tiling(480, 120, keep_all=True), lmdb=False)
+        if not self.on_gpu:
+            keep_freed_memory()  # as `basicsr train` does. The peers share the process, and so gain too
         self.vgg = vgg.make_layers(vgg.cfgs["E"])
         torch.save({f"features.{key}": value for key, value in self.vgg.state_dict().items()}, scratch / "vgg19.pth")
 
@@ -198,6 +208,19 @@ def training_cases(device: torch.device, scratch: Path) -> Iterator[dict[str, An
         if not overrides:
             contenders["ours with MFEB, four-patch and BHFTM"] = bench.ours(SUPGAN)
         yield bench.race(f"{work}, {size}", contenders, seconds)
-    overrides = [*L1_PHASE, COMPACT]
+    for name, block in COMMUNITY.items():
+        network = [f"network_g={block}"]
+        contenders = {"ours": bench.ours(network), "stock": bench.peer(network)}
+        yield bench.race(f"GAN step, {name}, {size}", contenders, seconds)
+
+
+def pair_cases(device: torch.device, scratch: Path) -> Iterator[dict[str, Any]]:
+    """BasicSR has only Real-ESRGAN's degradation, so that is the peer of each."""
+    bench, overrides = Bench(device, scratch / "pairs"), [*L1_PHASE, COMPACT]
     contenders = {"ours": bench.ours([*overrides, "four_patch=true"], False), "stock": bench.peer(overrides, False)}
-    yield bench.race(f"Making training pairs, {size}", contenders, seconds)
+    for chain in CHAINS:
+        if chain != "realesrgan":
+            contenders[f"ours with {chain}"] = bench.ours(
+                [*overrides, "four_patch=true", f"degradation={chain}"], False
+            )
+    yield bench.race(f"Making training pairs, batch {bench.batch_size}", contenders, 0.6 if bench.on_gpu else 1.0)

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from supgan_data.errors import UserError
-    from supgan_model.inference.export import blend, export_weights, loads_in_plain_spandrel, read_source
+    from supgan_model.inference.export import blend, export_weights, fault_in_plain_spandrel, read_source
     from supgan_model.inference.export_onnx import export_onnx
     from supgan_model.networks.download import find_weights
 
@@ -49,8 +49,8 @@ def run(args: argparse.Namespace) -> None:
         return
     export_weights(source, target, args.half)
     print(f"Wrote {target}.")
-    if not loads_in_plain_spandrel(source):
+    if fault := fault_in_plain_spandrel(source):
         print(
-            f"This {source.generator.name} does not load in plain spandrel, which chaiNNer and ComfyUI use. "
+            f"This {source.generator.name} {fault} in plain spandrel, which chaiNNer and ComfyUI use. "
             f"For other programs, export ONNX: -o {target.with_suffix('.onnx')}"
         )

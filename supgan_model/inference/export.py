@@ -1,8 +1,11 @@
 """The weights to export, and writing them as a file of weights. `export_onnx.py` writes ONNX."""
 
+import copy
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import spandrel
 import torch
@@ -15,7 +18,10 @@ from supgan_model.networks.download import find_weights
 from supgan_model.networks.generator import LoadedGenerator, load_generator
 from supgan_model.networks.weight_files import FORMAT_VERSION, read_weights
 
+from .backends.trial import psnr, trial_picture
+
 State = dict[str, Tensor]
+_SAME_PSNR = 70
 
 
 @dataclass(frozen=True)
@@ -43,14 +49,29 @@ def blend(first: Source, other: Source, share: float) -> Source:
     if not 0 <= share <= 1:
         raise UserError(f"the share must be from 0 to 1, not {share:g}.")
     nets = first.generator.net, other.generator.net
-    if first.generator.scale != other.generator.scale or not _alike(*(net.state_dict() for net in nets)):
-        kinds = (f"{each.name} is a ×{each.generator.scale} {each.generator.name}" for each in (first, other))
-        raise UserError(f"only two networks of one architecture and size can be blended: {', and '.join(kinds)}.")
+    if difference := _difference(first, other):
+        raise UserError(f"only two networks of one architecture and size can be blended, but {difference}.")
     state = _between(nets[0].state_dict(), nets[1].state_dict(), share)
     nets[0].load_state_dict(state)
     if _alike(first.state, other.state):  # else, as with old and new ESRGANs, only the loaded names match
         state = _between(first.state, other.state, share)
     return Source(first.name, first.generator, state)
+
+
+def _difference(first: Source, other: Source) -> str | None:
+    ours, theirs = first.generator, other.generator
+    if ours.scale != theirs.scale:
+        return f"{first.name} is a ×{ours.scale} {ours.name}, and {other.name} is a ×{theirs.scale} {theirs.name}"
+    if not _alike(ours.net.state_dict(), theirs.net.state_dict()):
+        sizes = [sum(weight.numel() for weight in each.parameters()) for each in (ours, theirs)]
+        return (
+            f"{first.name} is a {ours.name} of {sizes[0]:,} weights, and {other.name} a {theirs.name} of {sizes[1]:,}"
+        )
+    with_other_weights = copy.deepcopy(ours)
+    with_other_weights.net.load_state_dict(theirs.net.state_dict())
+    if not _same_results(with_other_weights, theirs):
+        return f"their settings differ: {ours.arch or 'the defaults'}, and {theirs.arch or 'the defaults'}"
+    return None
 
 
 def _alike(first: State, other: State) -> bool:
@@ -84,10 +105,22 @@ def export_weights(source: Source, target: Path, half: bool = False) -> None:
             torch.save({"params": state, **notes}, file)
 
 
-def loads_in_plain_spandrel(source: Source) -> bool:
+def fault_in_plain_spandrel(source: Source) -> str | None:
+    """What goes wrong with these weights there, if anything. spandrel sees no settings, only the weights."""
     try:
         with torch.random.fork_rng(devices=[]):
-            model = spandrel.MAIN_REGISTRY.load(dict(source.state)).model
+            descriptor: Any = spandrel.MAIN_REGISTRY.load(dict(source.state))
     except Exception:  # a detector that mistakes the weights for its own can raise anything
+        return "does not load"
+    if not type(descriptor.model).__module__.startswith("spandrel."):  # one that this process has registered
+        return "does not load"
+    return None if _same_results(descriptor, source.generator) else "gives other results"
+
+
+def _same_results(network: Callable[[Tensor], Tensor], generator: LoadedGenerator) -> bool:
+    image = trial_picture(generator.channels, 32, 32)
+    expected = generator(image.clone())
+    try:
+        return psnr(network(image), expected) > _SAME_PSNR
+    except RuntimeError:
         return False
-    return type(model).__module__.startswith("spandrel.")  # not one that this process has registered

@@ -144,6 +144,7 @@ def test_a_blend_lies_between_its_two_models(old_names, tmp_path):
     ("kind", "share", "output", "message"),
     [
         ("compact_x3", "0.5", "mix.pth", "other.pth is a ×3"),
+        ("rrdb", "0.5", "mix.pth", "weights, and"),
         ("compact", "30", "mix.pth", "from 0 to 1"),
         ("compact", "nan", "mix.pth", "from 0 to 1"),
         ("compact", "0,5", "mix.pth", "such as 0.3"),
@@ -163,3 +164,14 @@ def test_a_model_may_be_named_from_the_catalogue(tmp_path, monkeypatch):
     monkeypatch.setattr(download, "cached_path", lambda name: cached)
     assert export("realesr-general", "-o", tmp_path / "net.safetensors") == 0
     torch.testing.assert_close(load_file(tmp_path / "net.safetensors"), net.state_dict())
+
+
+def test_a_setting_that_the_weights_do_not_show_is_noticed(tmp_path, capsys):
+    arch = {"type": "SPAN_spandrel", "num_in_ch": 3, "num_out_ch": 3, "feature_channels": 4, "img_range": 1.0}
+    torch.manual_seed(0)
+    net = build_network(arch)
+    torch.save({"params": net.state_dict(), "arch": arch, "format_version": 1}, tmp_path / "own.pth")
+    assert export(tmp_path / "own.pth", "-o", tmp_path / "plain.pth") == 0
+    assert "gives other results in plain spandrel" in capsys.readouterr().out
+    assert export(saved(net, tmp_path), "--blend", tmp_path / "own.pth", 1, "-o", tmp_path / "mix.pth") == 1
+    assert "'img_range': 1.0" in capsys.readouterr().err

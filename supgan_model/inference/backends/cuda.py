@@ -66,7 +66,7 @@ class Graphs(Plain):
 class FusedKernels(Graphs):
     """Triton's, in graphs. They race, since Triton uses no tensor cores below compute capability 8.0."""
 
-    race_seconds = 0.1
+    race_seconds = 0.25
 
     def __init__(self, work: Work) -> None:
         from supgan_arch.kernels import conv_triton  # Triton is missing on Windows, and elsewhere needs a C compiler
