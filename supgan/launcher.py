@@ -86,6 +86,10 @@ class _Run:
             ) from error
         if not self.settings.training:  # by now, the missing sets have scrolled away
             self.print_warnings()
+            if self.settings.ours and not self.model.has_results:
+                raise UserError(
+                    "The test has no score and no picture. See the log above, val:metrics and val:save_img."
+                )
         return 0
 
     def parse_options(self, root_path: str, is_train: bool) -> tuple[Values, argparse.Namespace]:

@@ -24,6 +24,10 @@ class OptionFile:
     origins: dict[str, str] = field(default_factory=dict)
     """The file that set each key, such as `train:optim_g:lr`."""
     problems: list[str] = field(default_factory=list)
+    of_another_type: set[str] = field(default_factory=set)
+    """Keys that were set for a block's earlier `type`. They stay only if the new class takes them."""
+    dropped: list[str] = field(default_factory=list)
+    """Those that it did not."""
 
     def origin(self, key: str) -> str:
         while key and key not in self.origins:
@@ -60,6 +64,9 @@ def _add_file(options: OptionFile, path: Path, variants: tuple[Path, ...]) -> No
 
 
 def _merge(options: OptionFile, into: Values, values: Values, where: str, prefix: str) -> None:
+    if values.get("type", BLANK) not in (BLANK, into.get("type")):
+        options.of_another_type |= {prefix + key for key in into}
+    options.of_another_type -= {prefix + key for key in values}
     for key, value in values.items():
         if value is BLANK:
             _keep_block(options, into, key, f"{where}: {prefix}{key}")
@@ -128,7 +135,8 @@ def _add_override(options: OptionFile, override: str) -> None:
         block = block[parent]
         if not isinstance(block, dict):
             raise UserError(f"{where}: {':'.join(parents[:depth])} is a value, so it has no key {last}.")
-    block[last] = None  # an override replaces a block whole
+    if last != "type":
+        block[last] = None  # an override replaces a block whole
     options.origins = {k: v for k, v in options.origins.items() if not k.startswith(f"{key}:")}
     _merge(options, block, {last: value}, where, key.removesuffix(last))
     _move_gt_size(options, None, where)

@@ -117,6 +117,13 @@ class RunOptions(Block):
             found.append(
                 ("train:scheduler:restart_weights", f"needs one for each of {'periods' if cosine else 'restarts'}")
             )
+        if cosine and not schedule.eta_min and self.train.total_iter > (end := sum(schedule.periods)) > 0:
+            found.append(
+                (
+                    "train:scheduler:periods",
+                    f"end at step {end}, and the rate would be 0 from there to total_iter. Add a period",
+                )
+            )
         if self.logger.wandb and self.logger.wandb.project:
             if not self.logger.use_tb_logger:
                 found.append(("logger:wandb:project", "needs use_tb_logger: true"))

@@ -8,6 +8,7 @@ from supgan_data.degradation.blur_kernels import KernelOptions
 from supgan_data.degradation.options import DegradationOptions
 
 from .files import Values
+from .recipe import GANTraining, Training
 from .schema import BHFTMOptions, RunOptions
 
 Unused = dict[str, list[str]]
@@ -26,7 +27,11 @@ _OF_BASICSRS_LOADER = (
 
 def unused(options: RunOptions) -> Unused:
     if (train := options.train) is None:
-        return {"this is a test": ["train", "datasets:train", "network_d", "path:resume_state"]}
+        making_pairs = [key for key in DegradationOptions.model_fields if key != "scale"]
+        return {
+            "this is a test": ["train", "datasets:train", "network_d", "path:resume_state", "val:val_freq", "logger"],
+            "a test degrades nothing (`supgan prepare --pairs` does)": making_pairs,
+        }
     loader = [f"datasets:train:{key}" for key in _OF_BASICSRS_LOADER]
     found = {"only BasicSR's own models need that": ["find_unused_parameters", "val:pbar", *loader]}
     validation_sets = [f"datasets:{key}" for key in options.datasets if key != "train"]
@@ -34,6 +39,8 @@ def unused(options: RunOptions) -> Unused:
         found["there is no validation set"] = ["val"]
     elif options.val is None:
         found["there is no `val` block"] = validation_sets
+    if not (options.logger.wandb and options.logger.wandb.project):
+        found["there is no wandb project"] = ["logger:wandb:resume_id"]
     found["this is not a test"] = ["val:suffix"]
     cosine = train.scheduler.type == "CosineAnnealingRestartLR"
     of_others = ("milestones", "gamma", "restarts") if cosine else ("periods", "eta_min")
@@ -94,12 +101,19 @@ def notices(options: RunOptions, typed: Values) -> list[str]:
     for reason, keys in unused(options).items():
         if given := [key for key in keys if value_at(typed, key) is not None]:
             lines.append(f"Not used, since {reason}: {', '.join(given)}.")
-    if not isinstance(options, BHFTMOptions) or (train := options.train) is None:
+    if (train := options.train) is None:
+        return lines
+    lines += _about_the_rate(train)
+    if not isinstance(options, BHFTMOptions) or not isinstance(train, GANTraining):
         return lines
     if train.gan_opt and train.net_d_init_iters >= train.total_iter:
         lines.append(
             f"The generator will not change: train:net_d_init_iters has it wait {train.net_d_init_iters} steps."
         )
+    if not any(block.weight for block in train.losses.values()):
+        lines.append("The generator will not change: every loss has a loss_weight of 0.")
+    if options.val and len(options.datasets) > 1 and not any(options.val.metrics.values()):
+        lines.append("val:metrics names no metric, so there will be no scores and no net_g_best.pth.")
     if options.ready_made:
         switches = ["l1_gt_usm", "percep_gt_usm", "gan_gt_usm", "gt_usm"]
         if sharpening := [key for key in switches if getattr(options, key) and key not in unused_keys(options)]:
@@ -107,4 +121,20 @@ def notices(options: RunOptions, typed: Values) -> list[str]:
                 f"The ground truths of your pairs are sharpened before the losses see them. To train on them as they "
                 f"are, set these to false: {', '.join(sharpening)}."
             )
+    return lines
+
+
+def _about_the_rate(train: Training) -> list[str]:
+    lines, schedule, total = [], train.scheduler, train.total_iter
+    if not train.optim_g.lr:
+        lines.append("The generator will not change: train:optim_g:lr is 0.")
+    if train.warmup_iter > total:
+        lines.append(f"The learning rate is never reached: train:warmup_iter ({train.warmup_iter}) is past total_iter.")
+    if schedule.type == "CosineAnnealingRestartLR":
+        if total > sum(schedule.periods):
+            lines.append(
+                f"The learning rate stays at eta_min after step {sum(schedule.periods)}, where the periods end."
+            )
+    elif late := [step for step in schedule.milestones if step >= total]:
+        lines.append(f"Not reached by step {total}: train:scheduler:milestones {late}.")
     return lines

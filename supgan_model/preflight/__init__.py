@@ -1,16 +1,23 @@
 """Everything that can be known to be wrong before the first step, reported in one message."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
 from basicsr.utils.registry import MODEL_REGISTRY
 
 from supgan_data.errors import UserError
 from supgan_model.options.files import OptionFile
 from supgan_model.options.problems import Problems, UnknownKey, check_block, look_up
 from supgan_model.options.schema import RunOptions
+from supgan_model.options.unused import without
 
 from .datasets import check_datasets
 from .losses import check_losses
 from .metrics import check_metrics
 from .networks import check_networks
+
+T = TypeVar("T")
 
 
 def schema_of(file: OptionFile) -> type[RunOptions] | None:
@@ -36,14 +43,33 @@ def check_options(
     file: OptionFile, schema: type[RunOptions], *, training: bool, resuming: bool
 ) -> tuple[RunOptions, list[str]]:
     """The options with their defaults, and a line for each test set that is left out because it is missing."""
-    problems: Problems = []
+    return _passing(file, partial(_check_run, file, schema, training, resuming))
+
+
+def _passing(file: OptionFile, check: Callable[[Problems], T | None]) -> T:
+    """What `check` gives once it finds no problem. Keys that only a base's other class took are dropped on the way."""
+    while True:
+        problems: Problems = []
+        result = check(problems)
+        strays = [one.key for one in problems if isinstance(one, UnknownKey) and one.key in file.of_another_type]
+        if not strays:
+            raise_problems(file, problems)
+            assert result is not None
+            return result
+        file.values = without(file.values, strays)
+        file.of_another_type -= set(strays)
+        file.dropped += strays
+
+
+def _check_run(
+    file: OptionFile, schema: type[RunOptions], training: bool, resuming: bool, problems: Problems
+) -> tuple[RunOptions, list[str]] | None:
     values = dict(file.values)
     if not training:
         values.pop("train", None)
     options = check_block(schema, values, "", problems)
     if options is None:
-        raise_problems(file, problems)
-    assert options is not None
+        return None
     if training and options.train is None:
         problems.append(("train", "is missing. A test file runs with `basicsr test`"))
     left_out = check_datasets(options, training, problems)
@@ -51,16 +77,16 @@ def check_options(
     check_networks(options, training, resuming, problems)
     check_metrics(options, problems)
     check_losses(options, problems)
-    raise_problems(file, problems)
     return options, left_out
 
 
 def check_data_options(file: OptionFile, schema: type[RunOptions]) -> RunOptions:
     """As `check_options`, for a tool that needs the training data but no weights."""
-    problems: Problems = []
-    if options := check_block(schema, file.values, "", problems):
-        options.datasets = {"train": options.datasets.get("train")}
-        check_datasets(options, True, problems)
-    raise_problems(file, problems)
-    assert options is not None
-    return options
+
+    def check(problems: Problems) -> RunOptions | None:
+        if options := check_block(schema, file.values, "", problems):
+            options.datasets = {"train": options.datasets.get("train")}
+            check_datasets(options, True, problems)
+        return options
+
+    return _passing(file, check)

@@ -27,7 +27,7 @@ from supgan_model.scoring.records import SetScores
 
 from .checkpoints import Checkpoints, Content, load_checkpoint, on_cpu, write_file
 from .compiling import compile_network, precision_on, uses_compiler
-from .exactness import inexactness
+from .exactness import inexactness, same_kind_of_state
 from .fallbacks import Fallbacks
 from .gradients import Batch, Gradients
 from .optimisers import build_optimiser
@@ -63,7 +63,7 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
         self.ema: nn.Module | None = None
         self.batch: Batch = {}
         self.step = self.saved_step = 0
-        self.stop_requested = self.starts_trained = False
+        self.stop_requested = self.starts_trained = self.has_results = False
         self.log = get_root_logger()
 
     def add_network(self, label: str, network: nn.Module | None = None) -> nn.Module:
@@ -85,6 +85,9 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
         """`objective` gives a loss for each network's label, and values to log. It also runs `frozen` networks."""
         assert self.options.train is not None
         self.recipe = self.options.train
+        for label, network in self.networks.items():
+            if not any(weight.requires_grad for weight in network.parameters()):
+                raise UserError(f"network_{label}: {type(network).__name__} has no weights to train.")
         if self.recipe.ema_decay:
             self.ema = copy.deepcopy(self.networks["g"]).eval().requires_grad_(False)
             self._averaged, self._current = (list(n.state_dict().values()) for n in (self.ema, self.networks["g"]))
@@ -233,6 +236,9 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
             scores = self.score_set(dataloader.dataset, save_img)
             self.log.info(f"{scores.name}:\n{scores.summary()}")
             ranks.on_first(lambda: scores.write(Path(self.opt["path"]["results_root"])))
+            if saved := save_img and any(not image.error for image in scores.images):
+                self.log.info(f"Its pictures are in {Path(self.opt['path']['visualization'], scores.name)}.")
+            self.has_results |= bool(saved or scores.means)
             return
         try:
             with torch.compiler.set_stance("force_eager"):
@@ -310,8 +316,12 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
             self.networks.items(), self.optimizers, state["optimizers"], strict=True
         ):
             load_state(network, state["networks"][label]["params"], source)
-            # The settings come from today's options, so that a changed learning rate is not silently ignored.
-            optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
+            key = f"optim_{label}"
+            if same_kind_of_state(state["options"]["train"][key], getattr(self.recipe, key)):
+                # The settings come from today's options, so that a changed learning rate is not silently ignored.
+                optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
+            else:
+                self.log.warning(f"train:{key} starts afresh, since it keeps other running values than before.")
         if self.ema is not None:
             load_state(self.ema, state["networks"]["g"].get("params_ema") or state["networks"]["g"]["params"], source)
         self.load_rank_state(state["ranks"][ranks.rank()] if ranks.rank() < len(state["ranks"]) else {})
@@ -321,7 +331,9 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
             self.fallbacks.take_over(splits[ranks.rank() % len(splits)])
         self._skipped = set(state["skipped"])
 
-        if changes := inexactness(state, self.options, self._circumstances()):
+        if self.step == self.recipe.total_iter:
+            self.log.warning(f"This run has already ended, at step {self.step}. To go on, raise train:total_iter.")
+        elif changes := inexactness(state, self.options, self._circumstances()):
             self.log.warning(f"This resume is not exact: {'; '.join(changes)}.")
         ranks.on_first(partial(self.checkpoints.rewind, self.step))
         ranks.on_first(partial(self.stats.rewind, self.step))

@@ -8,6 +8,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
+import torch
 from basicsr.utils.registry import ARCH_REGISTRY, DATASET_REGISTRY
 from pydantic_core import to_jsonable_python
 
@@ -17,13 +18,15 @@ from supgan_data.folder_dataset import ImageFolderDataset
 from supgan_data.four_patch_dataset import FourPatchDataset
 from supgan_data.listing.sources import Entry
 from supgan_model import ranks
+from supgan_model.options.components import Optimiser
 from supgan_model.options.files import Values
-from supgan_model.options.problems import check_block
+from supgan_model.options.problems import Problems, check_block
 from supgan_model.options.registry import registered
 from supgan_model.options.schema import RunOptions
 from supgan_model.options.unused import unused_keys, without
 
 from .checkpoints import Content
+from .optimisers import build_optimiser
 
 PLACES_OF_DATA = tuple(f"datasets:*:{key}" for key in ("dataroot_*", "meta_info*", "box_file", "partition_file"))
 """Patterns of the keys whose whole effect is in a set's `fingerprint`."""
@@ -90,6 +93,23 @@ def _spelled_alike(values: Values) -> Values:
     if schema and (checked := check_block(schema, block, "", [])):
         values["datasets"]["train"] = checked.model_dump(mode="json")
     return values
+
+
+def same_kind_of_state(saved: Values, block: Optimiser) -> bool:
+    """Whether the optimiser of a `saved` block kept the tensors that `block`'s does, as a trial step shows."""
+    problems: Problems = []
+    if (then := check_block(Optimiser, saved, "", problems)) is None or problems:
+        return False
+    return then == block or _state_keys(then) == _state_keys(block)
+
+
+def _state_keys(block: Optimiser) -> list[set[str]]:
+    weights = [torch.ones(16, 16), torch.ones(16)]
+    for weight in weights:
+        weight.grad = torch.ones_like(weight)
+    optimiser = build_optimiser(block, weights)
+    optimiser.step()
+    return [set(optimiser.state[weight]) for weight in weights]
 
 
 def digest(*facts: object) -> str:

@@ -91,7 +91,44 @@ def test_generator_that_never_steps_and_a_test_of_a_state_are_named(run):
     assert run("train:net_d_init_iters=500", ONE_STEP) == 0 and "The generator will not change" in run.log
     paths = "path={pretrain_network_g: experiments/tiny/models/net_g_1.pth, resume_state: 1.state}"
     assert run(paths, command="test", resume=True) == 0 and "afresh: --auto_resume" in run.log
-    assert "since this is a test: train, datasets:train, network_d, path:resume_state." in run.log
+    assert "since this is a test: train, datasets:train, network_d, path:resume_state," in run.log
+
+
+def test_block_of_another_type_keeps_only_the_keys_that_it_takes(run, capsys):
+    run.file.write_text(TINY.replace("{lr: 1e-3}", "{lr: 1e-3, betas: [0.5, 0.6]}"))
+    assert run("train:optim_g:type=AdamW", ONE_STEP) == 0 and recorded(run)["train"]["optim_g"]["betas"] == [0.5, 0.6]
+    variant(run, "train: {optim_g: {type: SGD}}")
+    for overrides, file in ((["train:optim_g:type=SGD"], run.file), ([], "mine.yml")):
+        assert run(*overrides, ONE_STEP, file=file) == 0 and "lacks them: train:optim_g:betas." in run.log
+        assert recorded(run)["train"]["optim_g"] == {"type": "SGD", "lr": 0.001, "weight_decay": 0}
+    assert run("train:optim_g:betas=[0.1, 0.2]", file="mine.yml") == 1 and "unknown key" in capsys.readouterr().err
+
+
+def test_optimiser_of_another_kind_starts_afresh_on_a_resume(run):
+    assert run(ONE_STEP, "val=~") == 0
+    kinds = [("{type: AdamW, lr: 2e-3}", 2), ("{amsgrad: true}", 1), ("{type: Muon}", 1)]
+    for step, (block, count) in enumerate(kinds, 2):
+        assert run(f"train:optim_g={block}", f"train:total_iter={step}", "val=~", resume=True) == 0
+        generator, discriminator = (
+            max(one["step"] for one in state.values()) for state in run.state(step)["optimizers"]
+        )
+        assert (generator, discriminator) == (count, step) and ("optim_g starts afresh" in run.log) == (count == 1)
+    assert run("train:total_iter=4", "val=~", resume=True) == 0 and "already ended" in run.log
+
+
+def test_runs_that_would_learn_nothing_say_so(run, capsys):
+    idle = ["train:gan_opt=~", "train:pixel_opt:loss_weight=0", "train:optim_g:lr=0", "train:warmup_iter=9"]
+    assert run(*idle, "val:metrics=~", ONE_STEP) == 0
+    assert all(word in run.log for word in ("weight of 0", "lr is 0", "warmup_iter (9)", "milestones [6]", "no metric"))
+    assert run("train:scheduler={type: CosineAnnealingRestartLR, periods: [4]}") == 1
+    assert "periods: end at step 4" in capsys.readouterr().err
+    assert run("network_g={type: Bicubic}") == 1 and "no weights to train" in capsys.readouterr().err
+
+
+def test_test_without_any_result_fails_and_names_the_degradation_that_it_lacks(run, capsys):
+    overrides = ["network_g={type: Bicubic}", "val:metrics:psnr:crop_border=100", "degradation=everyday"]
+    assert run(*overrides, command="test") == 1 and "no score and no picture" in capsys.readouterr().err
+    assert "does): degradation." in run.log
 
 
 def test_new_start_on_a_resume_is_named_and_not_recorded(run):
