@@ -69,8 +69,6 @@ def run(args: argparse.Namespace) -> int:
 
     if args.quality is not None and not 1 <= args.quality <= 100:
         raise UserError(f"--quality must be from 1 to 100, not {args.quality}.")
-    if args.face_strength != 1 and args.face_model is None:
-        raise UserError("--face-strength is only used with --face-model.")
     video = VideoOptions(args.codec, args.start, args.length, args.deinterlace)
     with warnings.catch_warnings(), own_share() as share:  # some libraries add filters as a model loads
         plan = make_plan(args.inputs, args.output, args.format, args.compare, video)
@@ -91,6 +89,8 @@ def run(args: argparse.Namespace) -> int:
         first = share.rank == 0
         if plan.passed_over and first:
             print(f"Passed over: {by_kind(plan.passed_over)}.", file=sys.stderr)
+        if args.quality is not None and not plan.uses_quality and first:
+            print("--quality is not used: it is for videos, JPEG, WebP, AVIF and HEIC.", file=sys.stderr)
         share.wait_for_all()  # so that no process plans from a folder that another has begun to fill
         settings = f"precision={args.precision} tile={args.tile}"
         runner = JobRunner(upscaler, ResultFolder(plan, args.overwrite), args.quality, settings, show_progress=first)

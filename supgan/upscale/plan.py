@@ -15,7 +15,10 @@ from supgan_data.pictures.formats import COMPARISON_SUFFIX, FORMATS, IMAGE_SUFFI
 from supgan_data.pictures.video.formats import CONTAINER_SUFFIXES, VIDEO_SUFFIXES, container_of, is_video, require_pyav
 from supgan_data.pictures.video.options import VideoOptions
 
+from .records import HIDDEN, read_record
+
 _READ = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+_WITH_QUALITY = {suffix for name in ("JPEG", "WEBP", "AVIF", "HEIF") for suffix in FORMATS[name].suffixes}
 _WRITTEN = IMAGE_SUFFIXES | set(CONTAINER_SUFFIXES)
 
 
@@ -44,7 +47,12 @@ class Plan:
     """To convert pictures to."""
     video: VideoOptions
     passed_over: Counter[str]
-    """How many files of each other ending the input folders hold."""
+    """How many files of each other kind the input folders hold."""
+
+    @property
+    def uses_quality(self) -> bool:
+        """Whether any result may be lossy. A video says for itself if its codec has no quality."""
+        return any(is_video(job.source) or job.target.suffix.lower() in _WITH_QUALITY for job in self.jobs)
 
 
 def make_plan(inputs: Sequence[Path], output: str, suffix: str | None, compare: bool, video: VideoOptions) -> Plan:
@@ -122,8 +130,11 @@ def _find_sources(inputs: Sequence[Path], output: Path, passed_over: Counter[str
         files = [Path(name) for name in find_files(path)]
         if not path.resolve().is_relative_to(results):  # earlier results inside the input folder are no inputs
             files = [name for name in files if not (path / name).parent.resolve().is_relative_to(results)]
+        earlier = _earlier_results(path, files, results)
+        files = [name for name in files if name not in earlier]
         names = [name for name in files if _is_input(name)]
         others = Counter(kind_of(name.name) for name in files if not _is_input(name))
+        others += Counter({"made by an earlier run": len(earlier)})
         if not names:
             only = f", only {by_kind(others)}" if others else ""
             raise UserError(
@@ -133,6 +144,20 @@ def _find_sources(inputs: Sequence[Path], output: Path, passed_over: Counter[str
         for name in names:
             found.setdefault(os.path.abspath(path / name), (path / name, prefix / name))
     return dict(found.values())
+
+
+def _earlier_results(folder: Path, files: Sequence[Path], output: Path) -> set[Path]:
+    """Those that a run wrote into a subfolder, or into the output folder. Results named as the input are inputs."""
+    roots = {root for parent in {name.parent for name in files} for root in (parent, *parent.parents)}
+    if folder.resolve() != output:
+        roots.discard(Path())
+    roots = {root for root in roots if (folder / root / HIDDEN).is_dir()}
+    return {
+        name
+        for root in roots
+        for name in files
+        if name.is_relative_to(root) and read_record(folder / root, folder / name)
+    }
 
 
 def _is_input(name: Path) -> bool:

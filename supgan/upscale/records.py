@@ -7,6 +7,7 @@ unfinished/  the frames of videos that are not yet whole
 """
 
 import hashlib
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,9 +54,30 @@ class Record:
     """Empty while the result is being written."""
     damage: str = ""
     """What was wrong with an input that gave a result all the same."""
+    excerpt: bool = False
 
     def is_of_input(self, wanted: "Record") -> bool:
         return bool(self.checksum) and self.source_checksum == wanted.source_checksum
 
+    def is_lost_to(self, wanted: "Record") -> bool:
+        """Whether `wanted` is no new version of this result, but would take the place of something else."""
+        return not self.is_of_input(wanted) or (wanted.excerpt and not self.excerpt)
+
     def is_as(self, wanted: "Record") -> bool:
         return self.is_of_input(wanted) and self.settings == wanted.settings
+
+
+def record_path(root: Path, result: Path) -> Path:
+    return root / HIDDEN / "records" / f"{private_name(result.relative_to(root))}.json"
+
+
+def read_record(root: Path, path: Path) -> Record | None:
+    """None unless the file is one that a run into the output folder `root` wrote, and has not been changed since."""
+    if not path.is_file():
+        return None
+    try:
+        record = Record(**json.loads(record_path(root, path).read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return None
+    intact = not record.checksum or record.stamp == stamp_of(path) or record.checksum == checksum(path)
+    return record if intact else None

@@ -13,11 +13,12 @@ from pathlib import Path
 from tqdm import tqdm
 
 from supgan_data.errors import UserError
+from supgan_data.pictures.video.formats import is_video
 from supgan_data.storage.files import write_text
 from supgan_data.storage.locks import Lock, try_lock
 
 from .plan import Job, Plan, name_key, numbered_names
-from .records import HIDDEN, Record, checksum, private_name, stamp_of
+from .records import HIDDEN, Record, checksum, read_record, record_path, stamp_of
 
 
 class ResultFolder:
@@ -32,7 +33,10 @@ class ResultFolder:
         """Keep other runs from writing these jobs' names. Runs that write other names may share the folder."""
         names = {name_key(job.target.relative_to(self.root)) for job in jobs}
         own = self.hidden / "running" / f"{secrets.token_hex(8)}.json"
-        own.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            own.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f"{self.root}: cannot write there: {error.strerror}.") from error
         try:
             with try_lock(own.with_suffix(".lock")):
                 write_text(own, json.dumps(sorted(names)))
@@ -56,6 +60,7 @@ class ResultFolder:
         known = self.record_of(job.target)
         unchanged = known is not None and (known.source, known.source_stamp) == (source, stamp)
         wanted = Record(source, stamp, known.source_checksum if known and unchanged else checksum(job.source), settings)
+        wanted = replace(wanted, excerpt=is_video(job.source) and bool(self.plan.video.excerpt_mark))
         if known is not None and known.source not in self._sources and not self.plan.one_file:
             job = replace(job, target=self._own_or_free_name(job.target, wanted))
         for path in job.outputs:
@@ -72,8 +77,8 @@ class ResultFolder:
         """Around the step that makes `path` appear, whole or not at all."""
         self._check_ours(path)
         known = self.record_of(path)
-        if known and not known.is_of_input(record) and not self.overwrite:
-            self._put_aside(path, known)
+        if known and known.is_lost_to(record) and not self.overwrite:
+            self._put_aside(path, known, record)
             known = None
         self._save(path, record)  # so that a run which is killed now knows the file as its own
         try:
@@ -92,15 +97,7 @@ class ResultFolder:
             self._save(path, None)
 
     def record_of(self, path: Path) -> Record | None:
-        """None unless the file is one that we wrote, and has not been changed since."""
-        if not path.is_file():
-            return None
-        try:
-            record = Record(**json.loads(self._record_path(path).read_bytes()))
-        except (FileNotFoundError, ValueError, TypeError):
-            return None
-        intact = not record.checksum or record.stamp == stamp_of(path) or record.checksum == checksum(path)
-        return record if intact else None
+        return read_record(self.root, path)
 
     @cached_property
     def _sources(self) -> set[str]:
@@ -134,23 +131,21 @@ class ResultFolder:
                 "Move it, or give --overwrite to replace it."
             )
 
-    def _put_aside(self, path: Path, known: Record) -> None:
+    def _put_aside(self, path: Path, known: Record, record: Record) -> None:
         aside = self.hidden / "replaced" / path.relative_to(self.root)
         if aside.exists():
             aside = next(name for name in numbered_names(aside) if not name.exists())
         aside.parent.mkdir(parents=True, exist_ok=True)
         path.rename(aside)
         if known.checksum:
-            tqdm.write(f"{path}: was made from another input, or before it changed. It is now {aside}.", sys.stderr)
-
-    def _record_path(self, path: Path) -> Path:
-        return self.hidden / "records" / f"{private_name(path.relative_to(self.root))}.json"
+            what = "the whole video" if known.is_of_input(record) else "made from another input, or before it changed"
+            tqdm.write(f"{path}: was {what}. It is now {aside}.", sys.stderr)
 
     def _save(self, path: Path, record: Record | None) -> None:
         if record is None:
-            self._record_path(path).unlink(missing_ok=True)
+            record_path(self.root, path).unlink(missing_ok=True)
         else:
-            write_text(self._record_path(path), json.dumps(asdict(record)))
+            write_text(record_path(self.root, path), json.dumps(asdict(record)))
 
 
 def _claimed_names(claim: Path) -> set[str]:

@@ -18,7 +18,7 @@ from supgan_data.pictures.decoding import from_pil, read_picture
 from supgan_data.pictures.encoding import write_picture
 from supgan_data.pictures.formats import FORMATS, check_fits, format_of
 from supgan_data.pictures.metadata import no_data_value, pil_metadata
-from supgan_data.pictures.picture import MAX_PIXELS, Picture, split_alpha, to_depth, to_pil
+from supgan_data.pictures.picture import MAX_PIXELS, Picture, float_levels, split_alpha, to_depth, to_pil
 from supgan_data.pictures.video.formats import is_video, require_pyav
 from supgan_data.pictures.video.options import Deinterlace, VideoOptions
 from supgan_model.inference.devices import best_device
@@ -72,6 +72,8 @@ class Upscaler:
             raise UserError(f"the strength must be from 0 to 1, not {strength}.")
         if not 0 <= face_strength <= 1:
             raise UserError(f"the face strength must be from 0 to 1, not {face_strength}.")
+        if face_strength != 1 and face_model is None:
+            raise UserError("a face strength is only used with a face model. Give one, or leave the strength out.")
         if detector is not None and face_model is None:
             raise UserError("a detector is only used with a face model. Give one, or leave the detector out.")
         self.device = best_device(device)
@@ -209,7 +211,7 @@ class Upscaler:
             index: np.dstack([enlarged(band, measured=True) for band in np.dsplit(bands, bands.shape[2])])
             for index, bands in picture.bands.items()
         }
-        return replace(picture, frames=frames, bands=bands)
+        return replace(picture, frames=frames, levels=float_levels(picture), bands=bands)
 
     def enlarge_frame(self, frame: np.ndarray, size: tuple[int, int] | None = None) -> np.ndarray:
         """One (H, W, C) uint8 or uint16 frame of a video, at `size`, (width, height), or else at `output_size`.

@@ -20,7 +20,7 @@ from supgan_data.pictures.encoding import QUALITY
 from supgan_data.pictures.picture import Picture
 from supgan_data.pictures.video.choosing import check_times, check_tracks, choose_encoding, frames_per_frame
 from supgan_data.pictures.video.encoding import PacketStore
-from supgan_data.pictures.video.formats import container_of
+from supgan_data.pictures.video.formats import CODECS, container_of
 from supgan_data.pictures.video.frames import first_frame, read_frames
 from supgan_data.pictures.video.options import VideoOptions
 from supgan_data.pictures.video.source import Index, Span, clock, read_header, scan
@@ -53,6 +53,8 @@ class VideoJob:
             size = upscaler.output_size(video.width, video.height)
             self.encoding = choose_encoding(video, container, size, QUALITY if quality is None else quality, options)
             self.notes = check_tracks(video, self.encoding)
+            if quality is not None and CODECS[self.encoding.codec].crf is None:
+                self.notes.append(f"the quality is not used, since {self.encoding.codec} has none to choose.")
             check_header(video, self.encoding, self.span)
 
     def run(

@@ -17,7 +17,7 @@ from .codecs import dds, heif, jpeg, png, tiff
 from .codecs.common import alike, pillow_unguarded
 from .formats import FORMATS, check_fits, format_of
 from .metadata import pil_metadata
-from .picture import Picture, over_white, to_depth, to_pil, to_srgb
+from .picture import Picture, over_white, to_depth, to_pil, to_srgb, without_floats
 
 QUALITY = 95
 _OF_PAGES = ("TIFF", "HEIF")  # their frames may differ, unlike an animation's
@@ -32,6 +32,8 @@ def write_picture(path: str | Path, picture: Picture, format: str | None = None,
         check_fits(format, width, height, len(picture.frames))
         if picture.bands and format != "TIFF":
             raise UserError(f"{format} cannot hold bands other than colour and alpha. Choose TIFF.")
+        if Path(path).suffix.lower() == ".pgm" and picture.format != "PPM" and picture.frames[0].shape[2] > 2:
+            raise UserError("PGM is for grey pictures. Choose PPM.")
         if format not in _OF_PAGES and len({frame.shape[:2] for frame in picture.frames}) > 1:
             raise UserError(f"{format} cannot hold pages of different sizes. Choose TIFF.")
     except UserError as error:
@@ -69,6 +71,8 @@ def _fitted(picture: Picture, format: str) -> Picture:
     """`picture` with only the depth, channels and colour spaces that the format has."""
     limits, own_format = FORMATS[format], format == picture.format
     frames, icc = picture.frames, picture.icc
+    if limits.bits < 32:
+        frames = [without_floats(frame, picture.levels) for frame in frames]
     if own_format and picture.icc_is_implied:
         icc = None
     if icc and (3 if frames[0].shape[2] > 2 else 1) not in limits.profiles:
@@ -99,12 +103,24 @@ def _animation_options(picture: Picture, format: str) -> dict[str, Any]:
     options: dict[str, Any] = {"save_all": True, "duration": picture.durations or 1000, "loop": picture.plays}
     if format == "GIF":
         options["disposal"] = 1 if picture.frames[0].shape[2] % 2 else 2
+        if picture.durations and picture.format != "GIF":
+            options["duration"] = _in_hundredths(picture.durations)
         options["loop"] = None if picture.plays == 1 else max(picture.plays - 1, 0)
     elif format != "PNG" and picture.durations:
         options["duration"] = [round(duration) for duration in picture.durations]
     if format == "WEBP" and picture.frames[0].shape[2] % 2 == 0:
         options |= {"kmin": 0, "kmax": 1}  # libwebp can lose the transparency around cropped frames
     return options
+
+
+def _in_hundredths(durations: list[float]) -> list[int]:
+    """GIF's unit, with the error carried on so that the whole keeps its length. Browsers play 10 ms as 100."""
+    rounded: list[int] = []
+    owed = 0.0
+    for duration in durations:
+        rounded.append(max(20, 10 * round((duration + owed) / 10)))
+        owed += duration - rounded[-1]
+    return rounded
 
 
 def _to_palette(pixels: np.ndarray) -> Image.Image:

@@ -25,6 +25,13 @@ def shown_range(pixels: np.ndarray) -> tuple[float, float]:
     return value_range(values)
 
 
+def used_range(colour: np.ndarray) -> tuple[float, float]:
+    """Like `shown_range`, but 10 or 12 bits stored in 16 count as that, since 8 bits would leave nothing of them."""
+    if colour.dtype == np.uint16 and (brightest := colour.max()) < 2**12 and not is_ordinary(colour):
+        return 0.0, 2**10 - 1 if brightest < 2**10 else 2**12 - 1
+    return shown_range(colour)
+
+
 def sample(pixels: np.ndarray) -> np.ndarray:
     """An even choice of pixels. The steps are odd, so as not to fall in with a sensor's pattern."""
     down, across = (side // _SAMPLE | 1 for side in pixels.shape[:2])
@@ -39,7 +46,9 @@ def is_ordinary(colour: np.ndarray) -> bool:
     if is_float and not (colour.min() >= -0.1 and colour.max() <= 1.1):  # false for NaN too
         return False
     unit = sample(colour) / np.float32(1 if is_float else 65535)
-    if unit.size < 64 or np.abs(unit * 255 - np.rint(unit * 255)).max() < 1e-3:  # 8 bits in a wider type
+    whole = np.rint(unit * 255)
+    # 8 bits in a wider type. Black must be exact, or any picture of tiny values would pass for one.
+    if unit.size < 64 or (np.abs(unit * 255 - whole) <= 1e-3 * (whole != 0)).all():
         return True
     low, median, high = np.quantile(_without_extremes(unit), (0.01, 0.5, 0.99))
     return bool(high - low > 1 / 3 and median > 0.08)

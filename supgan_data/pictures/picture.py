@@ -38,11 +38,15 @@ class Picture:
     bands: dict[int, np.ndarray] = field(default_factory=dict)
     """By frame, the (H, W, N) bands of a TIFF that are neither colour nor alpha."""
     stack: dict[str, int] = field(default_factory=dict)
-    """The axes that a TIFF's frames run along, if it has several: {"T": 5, "Z": 9}."""
+    """The axes that a TIFF's frames run along, if it names them: {"T": 5, "Z": 9}."""
     stored_type: np.dtype | None = None
     """The type of a TIFF's samples, where the frames hold them as float32: int16, for example."""
     map_tags: dict[int, Any] = field(default_factory=dict)
     """A GeoTIFF's place on the map."""
+    levels: tuple[float, float] | None = None
+    """The black and white of float frames, where they are to be those of another picture and not their own."""
+    own_info: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """By frame, the "icc_profile" and "dpi" of a TIFF's pages that differ from the first."""
     mipmaps: bool = False
     """Whether a DDS texture has smaller copies of itself."""
     srgb_texture: bool = False
@@ -62,17 +66,30 @@ def to_float(pixels: np.ndarray) -> np.ndarray:
     return unit
 
 
-def to_depth(pixels: np.ndarray, dtype: type[np.uint8] | type[np.uint16]) -> np.ndarray:
-    if pixels.dtype == dtype:
+def float_levels(picture: Picture) -> tuple[float, float] | None:
+    """One black and white for all float frames. An enlargement's own would be wider, by its overshoot."""
+    ranges = [shown_range(split_alpha(frame)[0]) for frame in picture.frames if frame.dtype.kind == "f"]
+    return (min(black for black, _ in ranges), max(white for _, white in ranges)) if ranges else None
+
+
+def without_floats(pixels: np.ndarray, levels: tuple[float, float] | None) -> np.ndarray:
+    return to_depth(pixels, np.uint16, levels) if pixels.dtype.kind == "f" else pixels
+
+
+def to_depth(
+    pixels: np.ndarray, dtype: type[np.uint8] | type[np.uint16], levels: tuple[float, float] | None = None
+) -> np.ndarray:
+    """`levels` are the colours' black and white; by default those that show the pixels best."""
+    if pixels.dtype == dtype and levels is None:
         return pixels
     result = np.empty(pixels.shape, dtype)
-    for source, target in zip(split_alpha(pixels), split_alpha(result), strict=True):
+    for source, target, given in zip(split_alpha(pixels), split_alpha(result), (levels, None), strict=True):
         if source is not None and target is not None:
-            black, white = shown_range(source)
+            black, white = given or shown_range(source)
             gain = np.iinfo(dtype).max / (white - black)
             for top in range(0, len(source), 64):  # a float copy of a whole enlargement would take gigabytes
                 strip = source[top : top + 64].astype(np.float32)
-                if source.dtype.kind == "f":
+                if given or source.dtype.kind == "f":
                     strip = np.nan_to_num(strip, nan=black).clip(black, white)
                 target[top : top + 64] = np.rint(strip * gain - black * gain)
     return result

@@ -11,7 +11,7 @@ from supgan_data.errors import UserError
 from supgan_data.folder_dataset import ImageFolderDataset, fit_reference
 from supgan_data.listing.folders import require_pictures
 from supgan_data.listing.pairing import pair_files, pair_names, unique_names
-from supgan_data.pictures.rgb import read_rgb_tensor
+from supgan_data.pictures.rgb import read_rgb_pair, read_rgb_tensor
 from supgan_data.storage.threads import read_ahead
 from supgan_model.metrics import MetricBlock
 
@@ -38,13 +38,13 @@ def score_folder(
 
     def read(file: str) -> tuple[Tensor, Tensor | str]:
         """The picture, and its reference or why there is none."""
-        picture = read_rgb_tensor(folder / file)
         if references is None or file not in pairs:
-            return picture, "has no reference of that name"
+            return read_rgb_tensor(folder / file), "has no reference of that name"
         try:
-            return picture, fit_reference(read_rgb_tensor(references / pairs[file]), picture.shape[1:], scale)
-        except UserError as error:
-            return picture, f"has an unreadable reference ({error})"
+            picture, reference = read_rgb_pair(folder / file, references / pairs[file])
+            return picture, fit_reference(reference, picture.shape[1:], scale)
+        except UserError as error:  # if it is the picture's own, reading that alone raises it again
+            return read_rgb_tensor(folder / file), f"has an unreadable reference ({error})"
 
     def records() -> Iterator[ImageScores]:
         for image_name, (file, reading) in zip(unique_names(files), read_ahead(read, files, _READERS), strict=True):

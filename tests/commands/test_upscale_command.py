@@ -199,6 +199,40 @@ def test_files_that_are_passed_over_are_counted_by_kind(upscale, tmp_path, capsy
     assert capsys.readouterr().err == "Passed over: 2 .cr2, 1 without an ending, 1 .pdf.\n"
 
 
+def test_earlier_results_inside_an_input_folder_are_not_enlarged_again(upscale, tmp_path, capsys):
+    paint(tmp_path, p__a_bmp=10)
+    assert upscale("p", "-o", "p/large") == 0
+    paint(tmp_path, p__large__mine_bmp=20)
+    assert upscale("p", "-o", "p/other") == 0 and find_files("p/other") == ["a.bmp", "large/mine.bmp"]
+    assert "Passed over: 1 made by an earlier run." in capsys.readouterr().err
+    assert upscale("p/large", "-o", "again") == 0 and Image.open("again/a.bmp").size == (96, 80)
+    paint(tmp_path, k__a_bmp=10)
+    assert [upscale("k", "-o", "k", "--format", "png") for _ in range(2)] == [0, 0]
+    assert "0 written to k, 1 already there" in capsys.readouterr().out
+
+
+def test_choices_that_cannot_apply_are_named(upscale, tmp_path, capsys):
+    paint(tmp_path, a_png=10)
+    for words, status, cause in [
+        ("-o out --quality 30", 0, "--quality is not used"),
+        ("-o out.pgm", 1, "PGM is for grey"),
+        ("-o a.png/x", 1, "a.png/x: cannot write there"),
+    ]:
+        assert upscale("a.png", *words.split()) == status and cause in capsys.readouterr().err
+
+
+def test_a_float_picture_keeps_its_brightness_in_png_and_in_the_comparison(upscale, tmp_path):
+    pixels = np.random.default_rng(0).uniform(60, 100, (32, 32)).astype(np.float32)
+    pixels[8:24, 8:24] += 100
+    cv2.imwrite("a.tif", pixels)
+    net = nearest_network()
+    net.body[-1].bias.data.view(3, 16)[:, ::2], net.body[-1].bias.data.view(3, 16)[:, 1::2] = 0.2, -0.2  # overshoots
+    assert upscale("a.tif", "-o", "b.png", "--compare", "--model", saved(net, tmp_path)) == 0
+    shown, sheet = 255 * pixels[:8].mean() / pixels.max(), np.array(Image.open("b.png.compare.png"))[28:56]
+    result = cv2.imread("b.png", cv2.IMREAD_UNCHANGED)[:28] / 257
+    assert [result.mean(), sheet[:, :128].mean(), sheet[:, 136:].mean()] == pytest.approx([shown] * 3, abs=2)
+
+
 def test_python_3_10_names_videos_and_does_the_pictures(upscale, tmp_path, capsys, monkeypatch):
     paint(tmp_path / "in", a_png=10)
     (tmp_path / "in" / "a.mp4").touch()
@@ -312,7 +346,7 @@ def test_names_that_differ_only_in_case_both_get_a_result(upscale, tmp_path):
         (("in", "--width", "0"), "width"),
         (("in", "--width", "9", "--scale", "2"), "not both"),
         (("in", "--format", "pdf"), "--format pdf is not known"),
-        (("in", "--face-strength", "0.5"), "--face-model"),
+        (("in", "--face-strength", "0.5"), "face model"),
         (("in", "--detector", "d.pth"), "face model"),
         (("in", "--model", "gone.pth"), "gone.pth: no such file"),
     ],

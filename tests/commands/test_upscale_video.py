@@ -328,7 +328,7 @@ def test_what_cannot_be_done_is_refused_before_any_work(upscale, computed, capsy
         ("uneven.mp4 --format avi", "AVI cannot hold uneven frame times"),
         ("uneven.mp4 --format webm --codec h264", "WebM cannot hold h264"),
         ("uneven.mp4 --scale 300", "9600×7200, is larger than hevc can hold. It fits with --width 6880 --height 5168"),
-        ("uneven.mp4 --start 1:00", "no frame in that time"),
+        ("uneven.mp4 --start 1:00", "no frame in that time; it ends at 0:01."),
         ("uneven.mp4 --codec divx", "codec must be one of"),
         ("uneven.mp4 --length 0", "length"),
         ("uneven.mp4 --format png", "is for pictures"),
@@ -555,6 +555,14 @@ def test_an_excerpt_has_its_own_name_and_everything_in_step(upscale):
     assert beep_time(result) == pytest.approx(0.2, abs=0.002)
     assert subtitles_in(result) == [(0, 100, "Grüße"), (200, 200, "Two")]
     assert chapters_in(result) == [("One", 0, 0.1), ("Two", 0.1, 0.4)]
+
+
+def test_an_excerpt_that_is_given_the_name_of_the_whole_puts_that_aside(upscale, capsys):
+    clip("a.mp4")
+    assert upscale("a.mp4 -o b.mkv") == upscale("a.mp4 -o b.mkv --length 0.08 --codec ffv1 --quality 9") == 0
+    assert numbers_in("b.mkv") == [0, 1] and numbers_in(".supgan/replaced/b.mkv") == TEN
+    errors = capsys.readouterr().err
+    assert "was the whole video" in errors and "quality is not used" in errors
 
 
 def test_a_repeated_frame_is_computed_once(upscale, computed):

@@ -45,7 +45,16 @@ def read(data: bytes, first_only: bool, check: SizeCheck) -> Picture:
             raise UserError(f"has more than the limit of {4 * MAX_PIXELS:,} values over all its bands.")
 
         picture, image = Picture([], "TIFF", map_tags=geotiff.read_tags(first)), None
+        first_info = _info(first)
         for page in pages:
+            if page is not first:
+                info = _info(page)
+                # Programs often state these on the first page alone.
+                own = {
+                    key: info[key] for key in ("icc_profile", "dpi") if info.get(key) not in (None, first_info.get(key))
+                }
+                if own:
+                    picture.own_info[len(picture.frames)] = own
             if _is_plain(page):
                 _add_slices(picture, page, series.asarray() if series is not None and unlisted else page.asarray())
             elif page.bitspersample > 8 or page.is_subifd or page.imagedepth > 1:
@@ -57,12 +66,14 @@ def read(data: bytes, first_only: bool, check: SizeCheck) -> Picture:
                 picture.frames.append(pillow_pixels(image))  # Pillow turns TIFF pages upright as it loads them
         if series is not None:
             stack = {axis: size for axis, size in zip(series.axes, series.shape, strict=True) if axis not in "YXS"}
-            if len(stack) > 1 and math.prod(stack.values()) == len(picture.frames):
+            if (len(stack) > 1 or "".join(stack) in ("T", "Z", "C")) and math.prod(stack.values()) == len(
+                picture.frames
+            ):
                 picture.stack = stack
         if len({page.dtype for page in pages}) == 1 and first.bitspersample >= 8 and first.dtype not in _OWN_TYPES:
             picture.stored_type = first.dtype
         recoloured = first.photometric in (_KIND.SEPARATED, _KIND.CIELAB)
-        return describe(picture, _info(first), _exif(first, data), turned=True, recoloured=recoloured)
+        return describe(picture, first_info, _exif(first, data), turned=True, recoloured=recoloured)
 
 
 def _full_size_pages(file: tifffile.TiffFile, data: bytes, first_only: bool) -> list[Any]:
@@ -160,10 +171,12 @@ def write(path: Path, picture: Picture) -> None:
     groups = {pointer: exif.get_ifd(pointer) for pointer in _EXIF_POINTERS if pointer in exif and not big}
     placeholders = [(pointer + 1, "I", 1, 0, True) for pointer in groups]
     with tifffile.TiffWriter(path, bigtiff=big) as file:
-        for frame, page in zip(picture.frames, pages, strict=True):
+        for index, (frame, page) in enumerate(zip(picture.frames, pages, strict=True)):
+            own = picture.own_info.get(index, {})
+            icc, dpi = own.get("icc_profile", picture.icc), own.get("dpi", picture.dpi)
             channels = frame.shape[2]
             extras = ["unassalpha"] * (channels % 2 == 0) + ["unspecified"] * (page.shape[2] - channels)
-            fits = picture.icc and picture.icc[16:20] == (b"RGB " if channels > 2 else b"GRAY")
+            fits = icc and icc[16:20] == (b"RGB " if channels > 2 else b"GRAY")
             file.write(
                 page[..., 0] if page.shape[2] == 1 else page,
                 photometric="rgb" if channels > 2 else "minisblack",
@@ -172,9 +185,9 @@ def write(path: Path, picture: Picture) -> None:
                 compression="zlib",
                 compressionargs={"level": 2},
                 predictor=page.dtype in (np.uint8, np.uint16),
-                resolution=picture.dpi,
-                resolutionunit="inch" if picture.dpi else None,
-                iccprofile=picture.icc if fits else None,
+                resolution=dpi,
+                resolutionunit="inch" if dpi else None,
+                iccprofile=icc if fits else None,
                 description=(_stack_description(picture.stack, page) or description) if page is pages[0] else None,
                 software=software,
                 extratags=tags + placeholders if page is pages[0] else tags,
@@ -205,7 +218,7 @@ def _stack_description(stack: dict[str, int], page: np.ndarray) -> str | None:
     axes, shape = "".join(stack) + "YX", [*stack.values(), *page.shape[:2]]
     if page.shape[2] > 1:
         axes, shape = f"{axes}S", [*shape, page.shape[2]]
-    if axes in ("TZYX", "TCYX", "ZCYX", "TZCYX"):
+    if axes in ("TYX", "ZYX", "CYX", "TZYX", "TCYX", "ZCYX", "TZCYX"):
         return tifffile.imagej_description(shape, axes)
     return json.dumps({"shape": shape, "axes": axes})
 

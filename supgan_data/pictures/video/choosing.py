@@ -9,7 +9,7 @@ from . import formats
 from .encoding import Encoding
 from .formats import CODECS, MKV, Container
 from .options import VideoOptions
-from .source import Index, Video, exact, opened, read_header
+from .source import Index, Video, clock, exact, opened, read_header
 from .tracks import describe, sort_tracks
 
 
@@ -85,7 +85,8 @@ def check_tracks(video: Video, encoding: Encoding) -> list[str]:
 
 def check_times(video: Video, index: Index, container: Container) -> None:
     if not index.frames:
-        raise UserError("has no frame in that time.")
+        length = f"; it ends at {clock(index.end - video.origin)}" if index.end else ""
+        raise UserError(f"has no frame in that time{length}.")
     if container.timed or container.muxer == video.demuxer:
         return
     with opened(video.path) as file:

@@ -264,6 +264,8 @@ class Index:
     """About how many the span has."""
     key_frames: list[tuple[Fraction, int]] = field(default_factory=list)
     """Each one's time, and its number among the video packets."""
+    end: Fraction | None = None
+    """Of the file, if the scan came to it."""
     on_grid: bool = True
     """Whether every frame comes a whole number of periods after the origin."""
     damage: Damage = field(default_factory=Damage)
@@ -298,6 +300,7 @@ def scan(video: Video, span: Span) -> Index:
             index.on_grid &= abs(periods - round(periods)) < 0.25
             if span.ends_by(time - 1):
                 return index
+        index.end = end
         cut_short = not video.clock_jumps and end + 1 < Fraction(container.duration or 0, av.time_base)
         if complained() or cut_short:
             index.damage.add(time)
