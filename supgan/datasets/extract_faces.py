@@ -1,6 +1,7 @@
 """From a folder of photos to aligned face crops, with a contact sheet and lists of what was found."""
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,13 +12,15 @@ from tqdm import tqdm
 
 from supgan_data.errors import UserError
 from supgan_data.listing.celeba_lists import BOX_COLUMNS, CONTACT_SHEET
-from supgan_data.listing.folders import find_images
+from supgan_data.listing.folders import PREPARED, by_kind, is_picture_name, kind_of
 from supgan_data.listing.pairing import unique_names
 from supgan_data.pictures.resize import resize
 from supgan_data.pictures.rgb import read_rgb, write_rgb
 from supgan_data.storage.files import atomic_path
 from supgan_model.faces.alignment import alignment, warp, zoom_of
 from supgan_model.faces.detector import Face, FaceDetector
+
+from .photos import originals
 
 _BATCH_PIXELS = 500_000
 _SHEET_FACES, _SHEET_CELL = 1024, 64
@@ -29,6 +32,7 @@ class Extraction:
     """What was detected in each picture that could be read, cropped or not."""
     crops: list[Path] = field(default_factory=list)
     enlarged: int = 0
+    too_small: int = 0
     failures: list[str] = field(default_factory=list)
 
     def summary(self, target: Path) -> str:
@@ -38,6 +42,8 @@ class Extraction:
             f"One face: {counts[1]}. Several: {counts[2]}. No face: {counts[0]}.",
             f"Crops: {len(self.crops)} in {target / 'crops'}",
         ]
+        if self.too_small:
+            lines.append(f"Left out by --min-face: {self.too_small}.")
         if self.enlarged:
             lines.append(f"Enlarged to fit, and so soft: {self.enlarged}. See --min-face and --size.")
         if counts[0]:
@@ -58,7 +64,10 @@ def list_sources(source: Path, target: Path) -> tuple[Path, list[str]]:
             raise UserError(f"{target / name}: already exists. Name a new folder, or remove the earlier results.")
     if source.is_file():
         return source.parent, [source.name]
-    names = find_images(source)
+    files = originals(str(source))
+    names = list(filter(is_picture_name, files))
+    if others := sorted({*files} - {*names}):
+        print(f"Passed over: {by_kind(Counter(map(kind_of, others)))}.", file=sys.stderr)
     if not names:
         raise UserError(f"{source}: holds no pictures.")
     return source, names
@@ -96,6 +105,7 @@ def _write_lines(path: Path, lines: Sequence[str]) -> None:
 
 def _box_line(name: str, face: Face) -> str:
     left, top, right, bottom = (round(float(edge)) for edge in face.box)
+    name = f"./{name}" if name.startswith("#") else name  # or the row would be a comment
     return f"{name} {left} {top} {right - left} {bottom - top}"
 
 
@@ -112,6 +122,7 @@ class Extractor:
             for name, faces in zip(batch, self.detector.detect(list(batch.values())), strict=True):
                 result.faces[name] = faces
                 wanted = [face for face in faces if face.box[2] - face.box[0] >= self.min_face]
+                result.too_small += len(faces) - len(wanted)
                 for number, face in enumerate(wanted[: 1 if self.largest else None], 1):
                     transform = alignment(face.landmarks, self.size)
                     result.enlarged += zoom_of(transform) > 1
@@ -120,6 +131,7 @@ class Extractor:
         boxes = [_box_line(name, face) for name, faces in result.faces.items() for face in faces]
         _write_lines(target / "boxes.txt", [str(len(boxes)), " ".join(("image_id", *BOX_COLUMNS)), *boxes])
         _write_lines(target / "no_face.txt", [name for name, faces in result.faces.items() if not faces])
+        (target / PREPARED).touch()
         if result.crops:
             write_rgb(target / CONTACT_SHEET, contact_sheet(result.crops))
         return result

@@ -73,7 +73,7 @@ class Source:
             self._rows = [(entry,) for entry in list_root(path)]
         else:
             root, name = os.path.split(path) if os.path.isfile(path) else (path, None)
-            files = _originals(root) if name is None else [name]
+            files = originals(root) if name is None else [name]
             used = [*filter(is_picture_name, files), *filter(is_video, files)]
             self._rows = [(Entry(root, file),) for file in used]
             if others := sorted({*files} - {*used}):
@@ -108,7 +108,7 @@ class Source:
             raise UserError(f"{self.path}: no usable picture among {len(self._rows)} found.")
 
 
-def _originals(root: str) -> list[str]:
+def originals(root: str) -> list[str]:
     """The files below `root`, without what was prepared or enlarged from them."""
     if os.path.exists(os.path.join(root, PREPARED)) and os.path.isdir(os.path.join(root, "lq")):
         raise UserError(f"{root}: holds pairs. Name {os.path.join(root, 'gt')}, and its inputs with --lq.")

@@ -11,7 +11,7 @@ from supgan_data.errors import UserError
 from supgan_data.pictures.formats import COMPARISON_SUFFIX, IMAGE_SUFFIXES, LEFT_OUT_SHEET
 
 PREPARED = ".supgan-prepared"
-"""A file in each folder that `supgan prepare` wrote."""
+"""A file in each folder that `supgan prepare` or `supgan faces extract` wrote."""
 UPSCALED = ".supgan"
 """The records in each folder that `supgan upscale` wrote to."""
 _OWN_SHEETS = (COMPARISON_SUFFIX, LEFT_OUT_SHEET)
@@ -77,6 +77,8 @@ def is_picture_name(name: str) -> bool:
 
 def require_pictures(root: str | Path) -> list[str]:
     files = find_images(root)
+    if not files and Path(root, "data.mdb").is_file():
+        raise UserError(f"{root}: is an LMDB, which only training sets can be. Name a folder of pictures.")
     if not files:
         raise UserError(f"{root}: holds no pictures.")
     return files

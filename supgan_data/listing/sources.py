@@ -17,7 +17,7 @@ from supgan_data.errors import UserError
 from supgan_data.pictures.rgb import read_rgb
 from supgan_data.storage.files import read_bytes
 
-from .folders import PREPARED, UPSCALED, find_images, is_picture_name, without_folders
+from .folders import PREPARED, UPSCALED, find_files, is_picture_name, without_folders
 from .pairing import pair_files
 
 # BasicSR's lists may follow a name with its shape and a compression level: "a.png (480,480,3) 1".
@@ -99,7 +99,7 @@ def _originals(root: str) -> list[str]:
         degraded = folder.name == "lq" and Path(root, folder.parent, PREPARED).exists()
         return degraded or Path(root, folder, UPSCALED).exists()
 
-    files, made = without_folders(find_images(root), is_made)
+    files, made = without_folders(find_files(root), is_made)
     if made:
         logging.getLogger("basicsr").warning("%s: passed over results of supgan in %s", root, ", ".join(made))
     return files
@@ -107,7 +107,10 @@ def _originals(root: str) -> list[str]:
 
 def list_root(root: str) -> list[Entry]:
     if not is_lmdb(root):
-        return [Entry(root, name) for name in _originals(root)]
+        files = _originals(root)
+        databases = [os.path.join(root, os.path.dirname(name)) for name in files if name.endswith("/data.mdb")]
+        pictures = [Entry(root, name) for name in filter(is_picture_name, files)]
+        return pictures + [entry for database in databases for entry in list_root(database)]
     with _reading(root) as transaction:
         return [Entry(root, os.fsdecode(bytes(key)), True) for key in transaction.cursor().iternext(values=False)]
 

@@ -125,6 +125,8 @@ def load_generator(model: str | Path, key: str | None = None) -> LoadedGenerator
     path = find_weights(model)
     content = read_file(path)
     arch = content.get("arch") if "format_version" in content else None
+    if isinstance(arch, dict) and arch.get("type") == "RetinaFaceDetector":
+        raise UserError(f"{path}: is a face detector, which cannot enlarge. Give it as --detector.")
     try:
         state = weights_in(content, key)
         if isinstance(arch, dict) and _may_build(arch):

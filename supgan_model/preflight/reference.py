@@ -1,5 +1,6 @@
 """Writes docs/options.md from the schema: python -m supgan_model.preflight.reference > docs/options.md"""
 
+import inspect
 import json
 from collections.abc import Iterator
 from typing import Literal, get_args, get_origin
@@ -47,7 +48,7 @@ def _meaning(name: str, field: FieldInfo, schema: type[Block]) -> str:
 
 def _rows(schema: type[Block], prefix: str = "") -> Iterator[str]:
     # Inherited keys first, and blocks last.
-    order = [name for owner in schema.__mro__[::-1] for name in vars(owner).get("__annotations__", ())]
+    order = [name for owner in schema.__mro__[::-1] for name in inspect.get_annotations(owner)]
     fields = sorted(
         schema.model_fields.items(), key=lambda item: (bool(nested_block(item[1].annotation)), order.index(item[0]))
     )

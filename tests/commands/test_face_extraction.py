@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from supgan.cli import main
 from supgan_arch.retinaface_arch import RetinaFaceDetector, anchors, decode_boxes, encode_boxes
 from supgan_data.errors import UserError
+from supgan_data.face_box_dataset import FaceBoxDataset
 from supgan_data.listing.celeba_lists import read_boxes
 from supgan_data.pictures.resize import resize
 from supgan_data.pictures.rgb import read_rgb, write_rgb
@@ -151,3 +152,22 @@ def test_a_crowd_on_its_side_is_found(assets):
 def test_the_portraits_have_one_face_each(assets, tmp_path):
     assert extract(assets / "portraits", tmp_path, assets / PUBLISHED) == 0
     assert sum(len(boxes) == 1 for boxes in read_boxes(tmp_path / "boxes.txt").values()) >= 0.99 * 879
+
+
+def test_earlier_crops_are_no_photos_and_nothing_is_left_out_unsaid(tmp_path, untrained, squares_are_faces, capsys):
+    photo(tmp_path / "#1.png", (10, 60, 200), (100, 20, 90))
+    (tmp_path / "raw.cr2").touch()
+    assert extract(tmp_path, tmp_path / "first", untrained) == 0
+    assert extract(tmp_path, tmp_path / "second", untrained, "--min-face", "40") == 0
+    printed = capsys.readouterr()
+    assert (
+        len(list(tmp_path.glob("second/crops/*"))) == 1 and "--min-face: 1" in printed.out and "1 .cr2" in printed.err
+    )
+    assert (
+        len(
+            FaceBoxDataset(
+                {"type": "FaceBoxDataset", "dataroot_gt": str(tmp_path), "box_file": str(tmp_path / "second/boxes.txt")}
+            )
+        )
+        == 1
+    )

@@ -152,3 +152,9 @@ def test_earlier_results_are_never_taken_for_photos(run, capsys):
     (run.root / "pairs/large/a.png").write_bytes((run.root / "photos/dogs.png").read_bytes())
     assert run("datasets:train:dataroot_gt=pairs", "gt_size=16", "train:total_iter=1") == 0
     assert "5 training pictures" in run.log
+
+
+def test_an_lmdb_beside_loose_photos_is_trained_on_too(run, capsys):
+    assert main(["prepare", "val", "photos/more.lmdb", "--size", "32", "--scales", "1", "--keep-all"]) == 0
+    assert run("train:total_iter=1") == 0 and "7 training pictures" in run.log
+    assert main(["score", "photos/more.lmdb"]) == 1 and "is an LMDB" in capsys.readouterr().err
