@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from supgan_data.errors import UserError
 from supgan_data.pictures.decoding import from_pil, read_picture
-from supgan_data.pictures.encoding import write_picture
+from supgan_data.pictures.encoding import would_be_black, write_picture
 from supgan_data.pictures.formats import FORMATS, check_fits, format_of
 from supgan_data.pictures.metadata import no_data_value, pil_metadata
 from supgan_data.pictures.picture import MAX_PIXELS, Picture, float_levels, split_alpha, to_depth, to_pil
@@ -188,6 +188,10 @@ class Upscaler:
         picture = read_picture(source, check=check)
         if picture.bands and format not in (None, "TIFF"):
             raise UserError(f"{source}: {format} cannot hold bands other than colour and alpha. Choose TIFF.")
+        if format and would_be_black(picture, format):
+            raise UserError(
+                f"{source}: its values are so low that it would be black in {format}'s 8 bits. Choose TIFF."
+            )
         return picture
 
     def enlarge_picture(self, picture: Picture, progress: ProgressCallback = lambda share: None) -> Picture:

@@ -16,8 +16,9 @@ from supgan_data.storage.files import atomic_path
 from .codecs import dds, heif, jpeg, png, tiff
 from .codecs.common import alike, pillow_unguarded
 from .formats import FORMATS, check_fits, format_of
+from .levels import used_range
 from .metadata import pil_metadata
-from .picture import Picture, over_white, to_depth, to_pil, to_srgb, without_floats
+from .picture import Picture, over_white, split_alpha, to_depth, to_pil, to_srgb, without_floats
 
 QUALITY = 95
 _OF_PAGES = ("TIFF", "HEIF")  # their frames may differ, unlike an animation's
@@ -67,6 +68,17 @@ def _write(path: Path, picture: Picture, format: str, quality: int | None) -> No
             path.write_bytes(heif.with_nclx(path.read_bytes(), picture.nclx))
 
 
+def _keeps_depth(format: str, frames: int) -> bool:
+    return FORMATS[format].bits > 8 and (frames == 1 or format in _OF_PAGES)
+
+
+def would_be_black(picture: Picture, format: str) -> bool:
+    """Whether it has 10 or 12 bits stored in 16, of which `format` would keep only the empty upper 8."""
+    if picture.icc or picture.frames[0].dtype != np.uint16 or _keeps_depth(format, len(picture.frames)):
+        return False
+    return all(used_range(split_alpha(frame)[0])[1] < 2**12 for frame in picture.frames)
+
+
 def _fitted(picture: Picture, format: str) -> Picture:
     """`picture` with only the depth, channels and colour spaces that the format has."""
     limits, own_format = FORMATS[format], format == picture.format
@@ -78,7 +90,7 @@ def _fitted(picture: Picture, format: str) -> Picture:
     if icc and (3 if frames[0].shape[2] > 2 else 1) not in limits.profiles:
         frames, icc = [to_srgb(frame, icc) for frame in frames], None
     if limits.bits < 32:
-        deep = limits.bits == 16 and frames[0].dtype != np.uint8 and (len(frames) == 1 or format == "HEIF")
+        deep = frames[0].dtype != np.uint8 and _keeps_depth(format, len(frames))
         frames = [to_depth(frame, np.uint16 if deep else np.uint8) for frame in frames]
     if not (limits.alpha or own_format):  # few programs show a BMP's alpha, but one that had it keeps it
         frames = [over_white(frame) for frame in frames]

@@ -55,7 +55,9 @@ def check_fits(format: str, width: int, height: int, frames: int) -> None:
     if max(width, height) > limits.max_side or width * height > limits.max_pixels:
         raise UserError(f"{size}, is larger than {format} can hold. Choose TIFF, or a smaller scale.")
     if frames > 1 and not limits.frames:
-        raise UserError(f"{format} cannot hold its {frames} frames. Choose PNG, WebP, GIF or TIFF.")
+        raise UserError(
+            f"{format} cannot hold its {frames} frames. Choose TIFF or, for an animation, PNG, WebP or GIF."
+        )
 
 
 IMAGE_SUFFIXES = frozenset(suffix for format in FORMATS.values() for suffix in format.suffixes)

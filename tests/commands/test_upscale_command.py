@@ -213,6 +213,10 @@ def test_earlier_results_inside_an_input_folder_are_not_enlarged_again(upscale, 
 
 def test_choices_that_cannot_apply_are_named(upscale, tmp_path, capsys):
     paint(tmp_path, a_png=10)
+    slices = list(np.random.default_rng(0).integers(0, 560, (4, 9, 9), np.uint16))
+    cv2.imwritemulti("dim.tif", slices)
+    assert upscale("dim.tif", "-o", "dim.png") == 1 and "would be black" in capsys.readouterr().err
+    assert upscale("dim.tif", "-o", "large.tif") == 0
     for words, status, cause in [
         ("-o out --quality 30", 0, "--quality is not used"),
         ("-o out.pgm", 1, "PGM is for grey"),
