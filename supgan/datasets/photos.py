@@ -15,12 +15,10 @@ from tqdm import tqdm
 from supgan_data.errors import UserError
 from supgan_data.listing.folders import (
     PREPARED,
-    UPSCALED,
     by_kind,
-    find_files,
+    find_originals,
     is_picture_name,
     kind_of,
-    without_folders,
 )
 from supgan_data.listing.pairing import unique_names
 from supgan_data.listing.sources import Entry, is_lmdb, list_pairs, list_root
@@ -112,9 +110,7 @@ def originals(root: str) -> list[str]:
     """The files below `root`, without what was prepared or enlarged from them."""
     if os.path.exists(os.path.join(root, PREPARED)) and os.path.isdir(os.path.join(root, "lq")):
         raise UserError(f"{root}: holds pairs. Name {os.path.join(root, 'gt')}, and its inputs with --lq.")
-    files, made = without_folders(
-        find_files(root), lambda folder: any(Path(root, folder, mark).exists() for mark in (PREPARED, UPSCALED))
-    )
+    files, made = find_originals(root, lambda folder: Path(root, folder, PREPARED).exists())
     if made:
         print(f"Passed over earlier results: {', '.join(made)}", file=sys.stderr)
     return files

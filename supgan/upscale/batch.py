@@ -16,11 +16,11 @@ from supgan_data.pictures.encoding import write_picture
 from supgan_data.pictures.picture import Picture
 from supgan_data.pictures.rgb import write_rgb
 from supgan_data.pictures.video.formats import is_video, require_pyav
+from supgan_data.storage.records import Record
 from supgan_data.storage.threads import read_ahead, usable_cores
 
 from .comparison import comparison
 from .plan import Job
-from .records import Record
 from .results import ResultFolder
 from .upscaler import Upscaler
 

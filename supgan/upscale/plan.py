@@ -14,8 +14,7 @@ from supgan_data.listing.folders import by_kind, find_files, is_picture_name, ki
 from supgan_data.pictures.formats import COMPARISON_SUFFIX, FORMATS, IMAGE_SUFFIXES, format_of
 from supgan_data.pictures.video.formats import CONTAINER_SUFFIXES, VIDEO_SUFFIXES, container_of, is_video, require_pyav
 from supgan_data.pictures.video.options import VideoOptions
-
-from .records import HIDDEN, read_record
+from supgan_data.storage.records import enlarged_among
 
 _READ = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 _WITH_QUALITY = {suffix for name in ("JPEG", "WEBP", "AVIF", "HEIF") for suffix in FORMATS[name].suffixes}
@@ -130,7 +129,7 @@ def _find_sources(inputs: Sequence[Path], output: Path, passed_over: Counter[str
         files = [Path(name) for name in find_files(path)]
         if not path.resolve().is_relative_to(results):  # earlier results inside the input folder are no inputs
             files = [name for name in files if not (path / name).parent.resolve().is_relative_to(results)]
-        earlier = _earlier_results(path, files, results)
+        earlier = enlarged_among(path, files, results)
         files = [name for name in files if name not in earlier]
         names = [name for name in files if _is_input(name)]
         others = Counter(kind_of(name.name) for name in files if not _is_input(name))
@@ -144,20 +143,6 @@ def _find_sources(inputs: Sequence[Path], output: Path, passed_over: Counter[str
         for name in names:
             found.setdefault(os.path.abspath(path / name), (path / name, prefix / name))
     return dict(found.values())
-
-
-def _earlier_results(folder: Path, files: Sequence[Path], output: Path) -> set[Path]:
-    """Those that a run wrote into a subfolder, or into the output folder. Results named as the input are inputs."""
-    roots = {root for parent in {name.parent for name in files} for root in (parent, *parent.parents)}
-    if folder.resolve() != output:
-        roots.discard(Path())
-    roots = {root for root in roots if (folder / root / HIDDEN).is_dir()}
-    return {
-        name
-        for root in roots
-        for name in files
-        if name.is_relative_to(root) and read_record(folder / root, folder / name)
-    }
 
 
 def _is_input(name: Path) -> bool:

@@ -16,9 +16,9 @@ from supgan_data.errors import UserError
 from supgan_data.pictures.video.formats import is_video
 from supgan_data.storage.files import write_text
 from supgan_data.storage.locks import Lock, try_lock
+from supgan_data.storage.records import HIDDEN, Record, checksum, read_record, record_path, stamp_of
 
 from .plan import Job, Plan, name_key, numbered_names
-from .records import HIDDEN, Record, checksum, read_record, record_path, stamp_of
 
 
 class ResultFolder:

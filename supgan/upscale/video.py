@@ -27,9 +27,8 @@ from supgan_data.pictures.video.source import Index, Span, clock, read_header, s
 from supgan_data.pictures.video.writing import check_header, write_video
 from supgan_data.storage.files import atomic_path
 from supgan_data.storage.locks import Lock, try_lock
+from supgan_data.storage.records import HIDDEN, checksum, private_name
 from supgan_data.storage.threads import read_ahead
-
-from .records import HIDDEN, checksum, private_name
 
 if TYPE_CHECKING:
     from .upscaler import Upscaler

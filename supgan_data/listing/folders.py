@@ -9,11 +9,10 @@ from pathlib import Path
 
 from supgan_data.errors import UserError
 from supgan_data.pictures.formats import COMPARISON_SUFFIX, IMAGE_SUFFIXES, LEFT_OUT_SHEET
+from supgan_data.storage.records import HIDDEN, enlarged_among
 
 PREPARED = ".supgan-prepared"
 """A file in each folder that `supgan prepare` or `supgan faces extract` wrote."""
-UPSCALED = ".supgan"
-"""The records in each folder that `supgan upscale` wrote to."""
 _OWN_SHEETS = (COMPARISON_SUFFIX, LEFT_OUT_SHEET)
 _CLUTTER = frozenset(
     {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found", "Thumbs.db", "desktop.ini"}
@@ -61,11 +60,15 @@ def find_images(root: str | Path) -> list[str]:
     return [name for name in find_files(root) if is_picture_name(name)]
 
 
-def without_folders(files: list[str], unwanted: Callable[[Path], bool]) -> tuple[list[str], list[str]]:
-    """The relative paths that lie in no unwanted subfolder, and those subfolders."""
+def find_originals(root: str, is_made: Callable[[Path], bool]) -> tuple[list[str], list[str]]:
+    """`find_files` without what `supgan upscale` wrote or subfolders that `is_made`, and the folders of those."""
+    files = find_files(root)
     folders = {folder for name in {*map(os.path.dirname, files)} for folder in (Path(name), *Path(name).parents)}
-    dropped = sorted(f"{folder.as_posix()}/" for folder in folders - {Path()} if unwanted(folder))
-    return [file for file in files if not file.startswith(tuple(dropped))], dropped
+    made = tuple(f"{folder.as_posix()}/" for folder in folders - {Path()} if is_made(folder))
+    suspects = tuple(f"{folder.as_posix()}/" for folder in folders - {Path()} if Path(root, folder, HIDDEN).is_dir())
+    enlarged = enlarged_among(Path(root), [Path(file) for file in files if file.startswith(suspects)])
+    dropped = {file for file in files if file.startswith(made)} | {path.as_posix() for path in enlarged}
+    return [file for file in files if file not in dropped], sorted({*map(os.path.dirname, dropped)})
 
 
 def is_picture_name(name: str) -> bool:

@@ -17,7 +17,7 @@ from supgan_data.errors import UserError
 from supgan_data.pictures.rgb import read_rgb
 from supgan_data.storage.files import read_bytes
 
-from .folders import PREPARED, UPSCALED, find_files, is_picture_name, without_folders
+from .folders import PREPARED, find_originals, is_picture_name
 from .pairing import pair_files
 
 # BasicSR's lists may follow a name with its shape and a compression level: "a.png (480,480,3) 1".
@@ -93,13 +93,9 @@ class Entry(NamedTuple):
 
 
 def _originals(root: str) -> list[str]:
-    """Subfolders of enlarged pictures and of degraded inputs hold no ground truth."""
+    """Enlarged pictures and degraded inputs are no ground truth."""
 
-    def is_made(folder: Path) -> bool:
-        degraded = folder.name == "lq" and Path(root, folder.parent, PREPARED).exists()
-        return degraded or Path(root, folder, UPSCALED).exists()
-
-    files, made = without_folders(find_files(root), is_made)
+    files, made = find_originals(root, lambda sub: sub.name == "lq" and Path(root, sub.parent, PREPARED).exists())
     if made:
         logging.getLogger("basicsr").warning("%s: passed over results of supgan in %s", root, ", ".join(made))
     return files

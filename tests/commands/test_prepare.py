@@ -148,8 +148,7 @@ def test_earlier_results_are_never_taken_for_photos(run, capsys):
     assert len(list(run.root.glob("second/*.png"))) == len(list(run.root.glob("photos/first/*.png"))) > 0
     assert main(["prepare", "photos", "pairs", "--pairs"]) == 0
     assert main(["prepare", "pairs", "third", *flags]) == 1 and "holds pairs" in capsys.readouterr().err
-    (run.root / "pairs/large/.supgan").mkdir(parents=True)
-    (run.root / "pairs/large/a.png").write_bytes((run.root / "photos/dogs.png").read_bytes())
+    assert main(["upscale", "val/dogs.png", "-o", "pairs/gt/large.png"]) == 0
     assert run("datasets:train:dataroot_gt=pairs", "gt_size=16", "train:total_iter=1") == 0
     assert "5 training pictures" in run.log
 

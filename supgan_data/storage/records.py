@@ -9,6 +9,7 @@ unfinished/  the frames of videos that are not yet whole
 import hashlib
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -81,3 +82,17 @@ def read_record(root: Path, path: Path) -> Record | None:
         return None
     intact = not record.checksum or record.stamp == stamp_of(path) or record.checksum == checksum(path)
     return record if intact else None
+
+
+def enlarged_among(folder: Path, files: Sequence[Path], output: Path | None = None) -> set[Path]:
+    """Those that a run wrote into a subfolder, or into `output`. Results that are named as the input are inputs."""
+    roots = {root for parent in {name.parent for name in files} for root in (parent, *parent.parents)}
+    if folder.resolve() != output:
+        roots.discard(Path())
+    roots = {root for root in roots if (folder / root / HIDDEN).is_dir()}
+    return {
+        name
+        for root in roots
+        for name in files
+        if name.is_relative_to(root) and read_record(folder / root, folder / name)
+    }
