@@ -52,6 +52,8 @@ def run(args: argparse.Namespace) -> int:
     device, blocks = best_device(args.device), _blocks(args)
     _note_idle_flags(args, list(blocks.values()))
     name = args.set or os.path.basename(os.path.abspath(args.folder))
+    if args.save:
+        _refuse_to_replace_others(args, name)
     path_lengths = _path_lengths(args, blocks.pop("ppl"), device) if "ppl" in blocks else None
     scores = score_folder(args.folder, args.reference, blocks=blocks, device=device, scale=args.scale, name=name)
     if path_lengths:
@@ -68,6 +70,24 @@ def run(args: argparse.Namespace) -> int:
     if args.reference and not args.metrics:
         without_value.discard("niqe")  # nobody asked for it, and small crops have none
     return 1 if without_value else 0
+
+
+def _refuse_to_replace_others(args: argparse.Namespace, name: str) -> None:
+    """Scoring a folder again replaces its scores, but never those of a test or of another folder."""
+    from supgan_data.errors import UserError
+    from supgan_model.scoring.records import SetScores, scores_path
+
+    if not (path := scores_path(args.save, name)).exists():
+        return
+    images = SetScores.read(path).images
+    outputs = [Path(image.files["output"]).parent.resolve() for image in images if "output" in image.files]
+    if any(image.seconds is not None for image in images):
+        whose = "`basicsr test`"
+    elif not any(output.is_relative_to(args.folder.resolve()) for output in outputs):
+        whose = "another folder"
+    else:
+        return
+    raise UserError(f"{path}: holds the scores of {whose}. Choose another --save or --set, or remove it.")
 
 
 def _default_names(args: argparse.Namespace) -> list[str]:
@@ -90,6 +110,8 @@ def _blocks(args: argparse.Namespace) -> dict[str, "MetricBlock"]:
     if args.crop_border < 0 or args.scale < 1:
         raise UserError("--crop-border must be 0 or more, and --scale 1 or more.")
     for folder in filter(None, (args.folder, args.reference)):
+        if folder.is_file():
+            raise UserError(f"{folder}: is a file, and `supgan score` takes folders. Name the folder that holds it.")
         require_pictures(folder)  # a mistyped folder is refused before any download
     blocks = {}
     for typed in args.metrics or _default_names(args):

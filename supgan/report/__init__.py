@@ -23,6 +23,8 @@ def check_folder(folder: Path) -> None:
     """Refuse a folder in which a report would replace someone else's file."""
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder}: is a file. A report needs a folder.")
+    if not folder.exists() and folder.suffix.lower() in {".pdf", *(Path(name).suffix for name in FILES)}:
+        raise UserError(f"{folder}: a report is several files, report.html among them. Name a folder for them.")
     for name in FILES:
         if not _is_our_spreadsheet(folder / name):
             check_replaceable(folder / name, "report")

@@ -3,19 +3,23 @@
 import copy
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 
 from basicsr.utils.registry import DATASET_REGISTRY
 
 from supgan_data.errors import UserError
+from supgan_model.networks.weight_files import read_file
 from supgan_model.options.files import OptionFile, read_options
 from supgan_model.options.registry import registered
 from supgan_model.options.schema import BHFTMOptions
 from supgan_model.preflight import check_options, schema_of
+from supgan_model.training.checkpoints import Checkpoints
 from supgan_model.training.exactness import fingerprint, option_changes
 
-from .trial import Recipe, SeededTrial, Trial
+from .trial import STARTS, Recipe, SeededTrial, Trial
 
 _SET_BY_SWEEP = ("name", "manual_seed", "path:resume_state")
 _OF_THE_TEST = ("datasets", "val")
@@ -41,9 +45,8 @@ def make_plan(
     test_overrides: Sequence[str],
     baselines: Sequence[str],
 ) -> Plan:
-    for override in (*overrides, *test_overrides):
-        if (key := override.partition("=")[0].strip()) in _SET_BY_SWEEP:
-            raise UserError(f"{override}: a sweep gives each run its own {key}.")
+    _refuse_overrides(overrides, _SET_BY_SWEEP)
+    _refuse_overrides(test_overrides, (*_SET_BY_SWEEP, "network_g", "path:pretrain_network_g"))
     tests = read_options(test_file, [*test_overrides, *_UNTRAINED])
     arms, problems = [], []
     for file in {os.path.realpath(file): file for file in files}.values():
@@ -55,9 +58,9 @@ def make_plan(
         options, left_out = _checked(tests, training=False)
     except UserError as error:
         raise _refusal([*problems, str(error)]) from error
-    test, pictures = Recipe(test_file, tuple(test_overrides), options), _fingerprints(options)
-    finished = [Trial(arm, test, pictures) for arm in arms if not arm.options.train]
-    seeded = [SeededTrial(arm, test, pictures, seed) for seed in range(seeds) for arm in arms if arm.options.train]
+    test = Recipe(test_file, tuple(test_overrides), options, _fingerprints(options, options.datasets))
+    finished = [Trial(arm, test) for arm in arms if not arm.options.train]
+    seeded = [SeededTrial(arm, test, seed) for seed in range(seeds) for arm in arms if arm.options.train]
     problems += _disagreements(arms, test)
     problems += filter(None, map(_other_run, seeded))
     if problems:
@@ -65,14 +68,21 @@ def make_plan(
     return Plan(arms, [_find_arm(name, arms) for name in baselines], [*finished, *seeded], left_out)
 
 
+def _refuse_overrides(overrides: Sequence[str], keys: Sequence[str]) -> None:
+    for override, key in product(overrides, keys):
+        if f"{override.partition('=')[0].strip()}:".startswith(f"{key}:"):
+            raise UserError(f"{override}: a sweep gives each run its own {key}.")
+
+
 def _arm(path: str, overrides: Sequence[str], tests: OptionFile) -> Recipe:
     """A file that trains nothing gives only its network, which is checked with the sweep's test."""
     file = read_options(path)
     if file.values.get("train"):
-        return Recipe(path, tuple(overrides), _checked(read_options(path, overrides), training=True)[0])
+        options, _ = _checked(read_options(path, overrides), training=True)
+        return Recipe(path, tuple(overrides), options, _fingerprints(options, ["train"]))
     file.values |= {key: copy.deepcopy(tests.values.get(key)) for key in _OF_THE_TEST}
     file.origins |= {key: origin for key, origin in tests.origins.items() if key.split(":")[0] in _OF_THE_TEST}
-    return Recipe(path, (), _checked(file, training=False)[0])
+    return Recipe(path, (), _checked(file, training=False)[0], {})
 
 
 def _refusal(problems: Sequence[str]) -> UserError:
@@ -89,9 +99,10 @@ def _checked(file: OptionFile, *, training: bool) -> tuple[BHFTMOptions, list[st
     return options, left_out
 
 
-def _fingerprints(options: BHFTMOptions) -> dict[str, str | None]:
+def _fingerprints(options: BHFTMOptions, keys: Iterable[str]) -> dict[str, str | None]:
     found = {}
-    for key, block in options.datasets.items():
+    for key in keys:
+        block = options.datasets[key]
         if block and hasattr(dataset_class := registered(DATASET_REGISTRY, block["type"]), "Options"):
             found[key] = fingerprint(dataset_class(dict(block)))
     return found
@@ -117,14 +128,24 @@ def _other_run(trial: SeededTrial) -> str | None:
         return None
     saved, options = read_options(saved_file).values, trial.arm.options.model_copy(update={"manual_seed": trial.seed})
     changes = option_changes(saved, options, ())
-    for key in ("pretrain_network_g", "pretrain_network_d"):
+    for key in STARTS:
         if (then := (saved.get("path") or {}).get(key)) != (now := getattr(options.path, key)):
             changes.append(f"path:{key} was {then} and is {now}")
+    changes += [f"path:{key} holds other weights" for key in trial.changed_starts()]
+    if _pictures_trained_on(trial) not in (None, trial.arm.pictures.get("train")):
+        changes.append("the training pictures have changed")
     if trial.reached > trial.steps:
         changes.append(f"it has reached step {trial.reached}, and train:total_iter is {trial.steps}")
     if not changes:
         return None
     return f"{trial.experiment}: holds a run with other options ({'; '.join(changes)}). Move it, or rename the arm."
+
+
+def _pictures_trained_on(trial: SeededTrial) -> str | None:
+    for path in Checkpoints(trial.experiment).state_paths():
+        with suppress(UserError):  # a damaged state is reported when it is resumed
+            return read_file(path).get("fingerprint")
+    return None
 
 
 def _find_arm(name: str, arms: Sequence[Recipe]) -> Recipe:

@@ -36,6 +36,7 @@ class _Running:
 
     def __init__(self, trial: Trial, gpu: str | None, plugins: Sequence[str]) -> None:
         self.trial, self.gpu = trial, gpu
+        trial.begin()
         self.commands = deque([*command, *(f"--plugin={one}" for one in plugins)] for command in trial.commands())
         self._start_next()
 

@@ -12,7 +12,12 @@ from supgan_model.options.schema import BHFTMOptions
 from supgan_model.scoring.records import FOLDER, SetScores
 from supgan_model.training.checkpoints import Checkpoints
 
+STARTS = ("pretrain_network_g", "pretrain_network_d")
 _RECORD = "sweep.json"
+
+
+def _digest(weights: object) -> str | None:
+    return hashlib.sha256(find_weights(str(weights)).read_bytes()).hexdigest() if weights else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +27,8 @@ class Recipe:
     file: str
     overrides: tuple[str, ...]
     options: BHFTMOptions
+    pictures: dict[str, str | None]
+    """A fingerprint of each set that decides the result."""
 
     def arguments(self, **values: object) -> list[str]:
         """For `basicsr`, with `values` overriding too."""
@@ -35,8 +42,6 @@ class Trial:
 
     arm: Recipe
     test: Recipe
-    test_pictures: dict[str, str | None]
-    """A fingerprint of each test set."""
 
     @property
     def name(self) -> str:
@@ -55,11 +60,17 @@ class Trial:
     def network(self) -> dict[str, object]:
         """The keys that tell the test what to run."""
         options = self.arm.options
-        paths = {f"path:{key}": getattr(options.path, key) for key in ("pretrain_network_g", "param_key_g")}
-        return {"network_g": options.network_g, **paths}
+        return {
+            "network_g": options.network_g,
+            "path:pretrain_network_g": options.path.pretrain_network_g,
+            "path:param_key_g": options.path.param_key_g or self.test.options.path.param_key_g,
+        }
 
     def is_trained(self) -> bool:
         return True
+
+    def begin(self) -> None:
+        """Called before the first of its commands."""
 
     def commands(self) -> list[list[str]]:
         """The arguments of each `basicsr` command that is still to run."""
@@ -77,10 +88,9 @@ class Trial:
         write_text(self.results / _RECORD, self._record())
 
     def _record(self) -> str:
-        facts = self.network | {"pictures": self.test_pictures}
+        facts = self.network | {"pictures": self.test.pictures}
         facts |= self.test.options.model_dump(mode="json", include={"datasets", "val"})
-        if weights := self.network["path:pretrain_network_g"]:
-            facts["sha256"] = hashlib.sha256(find_weights(str(weights)).read_bytes()).hexdigest()
+        facts["sha256"] = _digest(self.network["path:pretrain_network_g"])
         return json.dumps(facts, indent=1, sort_keys=True)
 
 
@@ -110,7 +120,26 @@ class SeededTrial(Trial):
     @property
     def network(self) -> dict[str, object]:
         last = Checkpoints(self.experiment).network_path("g", self.steps)
-        return {"network_g": None, "path:pretrain_network_g": last.as_posix()}
+        key = self.test.options.path.param_key_g
+        return {"network_g": None, "path:pretrain_network_g": last.as_posix(), "path:param_key_g": key}
+
+    @property
+    def _start_record(self) -> Path:
+        return Path("experiments", f"{self.name}.start.json")
+
+    def _starts(self) -> dict[str, str | None]:
+        return {key: _digest(getattr(self.arm.options.path, key)) for key in STARTS}
+
+    def begin(self) -> None:
+        if not (self.reached or self.is_trained()):
+            write_text(self._start_record, json.dumps(self._starts()))
+
+    def changed_starts(self) -> list[str]:
+        """The keys whose files hold other weights than when a sweep began this run."""
+        if not self._start_record.is_file():
+            return []
+        then = json.loads(self._start_record.read_bytes())
+        return [key for key, now in self._starts().items() if then.get(key) != now]
 
     def is_trained(self) -> bool:
         return all(Checkpoints(self.experiment).network_path("g", tag).is_file() for tag in (self.steps, "latest"))

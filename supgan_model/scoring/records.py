@@ -125,9 +125,9 @@ class SetScores:
 
         images = [replace(one, files={key: portable(path) for key, path in one.files.items()}) for one in self.images]
         content = {"format_version": FORMAT_VERSION, "means": self.means, **asdict(replace(self, images=images))}
-        stem = quote(self.name, safe=" +,()", errors="backslashreplace")
-        write_text(root / FOLDER / f"{stem}.csv", self.csv())
-        write_text(root / FOLDER / f"{stem}.json", json_text(content, indent=1))
+        path = scores_path(root, self.name)
+        write_text(path.with_suffix(".csv"), self.csv())
+        write_text(path, json_text(content, indent=1))
 
     @classmethod
     def read(cls, path: Path) -> "SetScores":
@@ -146,6 +146,10 @@ class SetScores:
             raise UserError(
                 f"{path}: not a readable scores file. Run `basicsr test` or `supgan score` again."
             ) from error
+
+
+def scores_path(run: Path, set_name: str) -> Path:
+    return run / FOLDER / f"{quote(set_name, safe=' +,()', errors='backslashreplace')}.json"
 
 
 def json_text(content: object, indent: int | None = None) -> str:

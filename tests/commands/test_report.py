@@ -243,6 +243,7 @@ def test_runs_of_one_name_are_told_apart():
         ("a --baseline b", "--baseline b"),
         ("a --show q", "--show q"),
         ("cut", "Set.json"),
+        ("a -o report.html", "Name a folder"),
     ],
 )
 def test_refusals_name_the_cause_and_write_nothing(arguments, message, capsys):

@@ -110,6 +110,19 @@ def test_only_results_count_as_results(tmp_path, capsys):
     assert score(capsys, "gt/made", "--reference", "gt", *flags) == clean
 
 
+def test_saving_replaces_only_the_same_folders_scores(tmp_path, capsys):
+    make_folders(tmp_path, 32, 32)
+    flags = ["--reference", "gt", "--metrics", "psnr", "--save", "run", "--set", "Two"]
+    score(capsys, "out", *flags)
+    score(capsys, "out", *flags)
+    assert "scores of another folder" in score(capsys, "gt", *flags, status=1).err
+    dataset = ImageFolderDataset({"name": "Two", "dataroot_gt": "gt"})
+    score_dataset(engine_of(random_network("compact")), dataset, metrics={}).write("run")
+    before = (tmp_path / "run/scores/Two.json").read_bytes()
+    assert "scores of `basicsr test`" in score(capsys, "out", *flags, status=1).err
+    assert (tmp_path / "run/scores/Two.json").read_bytes() == before
+
+
 def test_flags_that_do_nothing_are_named(tmp_path, capsys):
     make_folders(tmp_path, 200, 200)
     printed = score(capsys, "out", "--y-channel", "--crop-border", "2", "--inputs", "gt", "--set", "Two")
@@ -136,6 +149,7 @@ def test_inputs_are_where_the_paths_run(tmp_path, capsys, random_vgg):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        ("out/0_out.png", "is a file"),
         ("out --metrics nqie", "unknown metric nqie"),
         ("out --device cuda:99", "no such device"),
         ("absent", "absent: no such folder"),

@@ -113,6 +113,23 @@ def test_a_file_that_trains_nothing_is_tested_once_on_the_sweeps_sets(started, t
     assert "c.yml: path:pretrain_network_g: no such file" in capsys.readouterr().err
 
 
+def test_other_weights_or_pictures_under_the_same_names_are_noticed(started, capsys):
+    def start():
+        network = build_network({"type": "MFEBGenerator", "num_feat": 8, "num_block": 1, "num_grow_ch": 4})
+        torch.save({"params": network.state_dict()}, "start.pth")
+
+    start()
+    flags = ["path:pretrain_network_g=start.pth"]
+    assert sweep(*flags, files=["a.yml"], seeds=1) == 0
+    averaged = rows()["a"]["value"]
+    assert sweep(*flags, "--force_test_yml", "path:param_key_g=params", files=["a.yml"], seeds=1) == 0
+    assert rows()["a"]["value"] != averaged
+    start()
+    write_photos(Path("photos"), size=(80, 64))
+    assert sweep(*flags, files=["a.yml"], seeds=1) == 1
+    assert "pretrain_network_g holds other weights; the training pictures have changed" in capsys.readouterr().err
+
+
 def test_a_failed_run_is_named_and_the_rest_go_on(started, capsys):
     Path("experiments/a_seed0/training_states").mkdir(parents=True)
     Path("experiments/a_seed0/training_states/1.state").write_text("damaged")
@@ -129,6 +146,7 @@ def test_a_failed_run_is_named_and_the_rest_go_on(started, capsys):
         ("name: b\nscale: 2", [], ["scale is 2, but 4 in test.yml"]),
         ("name: b\nmodel_type: SRModel", [], ["needs model_type: BHFTMModel"]),
         ("name: b", ["manual_seed=4"], ["its own manual_seed"]),
+        ("name: b", ["--force_test_yml", "path:pretrain_network_g=x.pth"], ["its own path:pretrain_network_g"]),
         ("name: b", ["--baseline", "c"], ["--baseline c"]),
         ("name: b", ["--force_test_yml", "val=~"], ["no val:metrics"]),
         ("name: b", ["-o", "a.yml"], ["is a file"]),
