@@ -77,7 +77,8 @@ def _read_run(source: str, folders: tuple[Path, ...]) -> Run:
     if not sets and not stats:
         raise UserError(
             f"{source}: no scores and no {STATS} here. "
-            "Name a folder that `basicsr test`, `basicsr train` or `supgan score --save` wrote."
+            "Name a folder that `basicsr test`, `basicsr train` or `supgan score --save` wrote. "
+            "BasicSR's own models keep no scores: test with BHFTMModel, or score their pictures."
         )
     seeded = _SEEDED.fullmatch(folders[0].name)
     return Run(folders[0].name, int(seeded[2]) if seeded else None, folders, {one.name: one for one in sets}, stats)
