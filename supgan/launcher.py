@@ -29,8 +29,8 @@ from supgan_model import ranks
 from supgan_model.options.files import Values, read_options
 from supgan_model.options.unused import value_at
 from supgan_model.training.base_model import Stopped
-from supgan_model.training.checkpoints import Content
-from supgan_model.training.exactness import fingerprint
+from supgan_model.training.checkpoints import Checkpoints, Content
+from supgan_model.training.exactness import fingerprint, pictures_in_common
 
 from .plugins import load_plugins
 from .process import keep_freed_memory
@@ -54,6 +54,11 @@ def launch(args: argparse.Namespace) -> int:
         settings.join(peers, datasets)
         kind = _Run if not settings.training else _Training if settings.ours else _StockTraining
         return kind(settings, datasets, plugins, cleanup).run()
+
+
+def _applies_to_our_models(record: logging.LogRecord) -> bool:
+    """The only warning of BasicSR's loop says that several validation sets are not supported."""
+    return not (record.funcName == "train_pipeline" and record.levelno == logging.WARNING)
 
 
 class _Run:
@@ -99,13 +104,12 @@ class _Run:
 
     def make_exp_dirs(self, opt: Values) -> None:
         """With BasicSR's, other ranks write into the old folder while rank 0 moves it aside."""
+        ranks.on_first(partial(make_fresh, self.settings.folder))
+        ranks.on_first(self._make_folders)
 
-        def make() -> None:
-            make_fresh(self.settings.folder)
-            for folder in self.settings.folders().values():
-                folder.mkdir(exist_ok=True)
-
-        ranks.on_first(make)
+    def _make_folders(self) -> None:
+        for folder in self.settings.folders().values():
+            folder.mkdir(parents=True, exist_ok=True)
 
     def get_root_logger(self, logger_name: str, log_level: int, log_file: str) -> logging.Logger:
         """BasicSR's opens a file only for the first run of a process, and in the system's encoding."""
@@ -150,7 +154,7 @@ class _AnyTraining(_Run):
         Ours is written once a resume can no longer be refused, and only if there are steps left to run.
         """
         self.record = self.settings.record(self.opt["manual_seed"])
-        ranks.on_first(lambda: Path(self.opt["path"]["training_states"]).mkdir(parents=True, exist_ok=True))
+        ranks.on_first(self._make_folders)  # a run that goes on from another's state has none yet
 
     def begin(self, start_iter: int, tb_logger: Any) -> None:
         if start_iter < self.opt["train"]["total_iter"]:
@@ -201,6 +205,11 @@ class _Training(_AnyTraining):
         )
         self.progress = self.cleanup.enter_context(closing(TrainingLog(opt, batches.epoch)))
         self.val_loaders = [DataLoader(other) for key, other in self.datasets.items() if key != "train"]
+        for other in (val_loader.dataset for val_loader in self.val_loaders):
+            if count := pictures_in_common(dataset, other):
+                logger.warning(f"{count:,} files of {other.opt['name']} are also trained on, so its scores flatter.")
+        logger.addFilter(_applies_to_our_models)
+        self.cleanup.callback(logger.removeFilter, _applies_to_our_models)
         no_sampler = SimpleNamespace(set_epoch=lambda epoch: None)
         return self.progress.follow(loader), no_sampler, self.val_loaders, 0, opt["train"]["total_iter"]
 
@@ -235,22 +244,32 @@ class _StockTraining(_AnyTraining):
     """With a model that has no schema, and BasicSR's own loader and log."""
 
     def load_resume_state(self, opt: Values) -> Content | None:
-        if (state := super().load_resume_state(opt)) is not None:
-            opt["path"]["resume_state"] = state.pop("path")
-            check_resume(opt, state["iter"])
+        self.start_epoch = self.start_iter = 0
+        if (state := super().load_resume_state(opt)) is None:
+            return None
+        self.start_epoch, self.start_iter = state["epoch"], state["iter"]
+        run, own_models = Path(state["path"]).absolute().parent.parent, opt["path"]["models"]
+        opt["path"] |= {"resume_state": state.pop("path"), "models": str(run / "models")}  # it can be another run's
+        check_resume(opt, state["iter"])
+        opt["path"]["models"] = own_models
+        if keys := stock.keep_optimisers_settings(self.settings.values, run / "options.yml"):
+            self.settings.warnings.append(f"Not used, since BasicSR takes them from the state: {', '.join(keys)}.")
         return state
 
     def create_train_val_dataloader(self, opt: Values, logger: Any) -> tuple[Any, Any, list[Any], int, int]:
         """BasicSR's counts the last batch of an epoch, which it drops, and so ends early on a small dataset."""
-        loader, sampler, val_loaders, _, total = create_train_val_dataloader(opt, logger)
+        loader, self.sampler, val_loaders, _, self.total = create_train_val_dataloader(opt, logger)
         if not len(loader):
             raise UserError("datasets:train: has fewer pictures than one batch. Raise its dataset_enlarge_ratio.")
-        return loader, sampler, val_loaders, math.ceil(total / len(loader)) + 1, total
+        last_epoch = self.start_epoch + math.ceil((self.total - self.start_iter) / len(loader)) - 1
+        return loader, self.sampler, val_loaders, last_epoch, self.total
 
     def build_model(self, opt: Values) -> Any:
-        """BasicSR's `save_network` leaves out what network a file holds, and ignores a failed write."""
+        """BasicSR's `save_network` leaves out what network a file holds, and ignores a failed write. Its loop
+        saves no state of the last step, and numbers the last validation one too high."""
         model = super().build_model(opt)
         feed_data, optimize_parameters = model.feed_data, model.optimize_parameters
+        save, validation = model.save, model.validation
         named: set[str] = set()
 
         def feed_and_name_skipped(data: Any) -> None:
@@ -264,6 +283,15 @@ class _StockTraining(_AnyTraining):
             optimize_parameters(current_iter)
             self.has_stepped = True
 
+        def save_whole(epoch: int, current_iter: int) -> None:
+            if current_iter == -1 and self.has_stepped and self.total % opt["logger"]["save_checkpoint_freq"]:
+                save(self.sampler.epoch, self.total)
+            save(epoch, current_iter)
+
+        def validate(loader: Any, current_iter: int, *rest: Any) -> None:
+            validation(loader, min(current_iter, self.total), *rest)
+
+        model.save, model.validation = save_whole, validate
         model.feed_data, model.optimize_parameters = feed_and_name_skipped, step
         if type(model).save_network.__module__.startswith("basicsr."):
             model.save_network = partial(stock.save_network, model)
@@ -272,4 +300,5 @@ class _StockTraining(_AnyTraining):
     def MessageLogger(self, opt: Values, start_iter: int, tb_logger: Any) -> MessageLogger:
         """As BasicSR's. This is the last call before the first step."""
         self.begin(start_iter, tb_logger)
+        ranks.on_first(partial(Checkpoints(self.settings.folder).rewind, start_iter))
         return MessageLogger(opt, start_iter, tb_logger)

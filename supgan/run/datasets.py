@@ -1,15 +1,20 @@
 """Opening a run's datasets, before anything is written."""
 
 import copy
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from basicsr.utils.registry import DATASET_REGISTRY
 
 from supgan_data.batching.foreign import ForeignDataset, cause_of
 from supgan_data.errors import UserError
+from supgan_data.listing.folders import is_picture_name
+from supgan_data.listing.sources import is_lmdb
 from supgan_model.options.files import Values
 from supgan_model.options.registry import registered
+from supgan_model.options.unused import value_at
 
 from .settings import RunSettings
 from .stock import is_for_pictures, takes_pairs
@@ -24,7 +29,11 @@ def open_datasets(settings: RunSettings) -> dict[str, Any]:
             datasets[key] = dataset_class(copy.deepcopy(block))
             continue
         try:
-            dataset = dataset_class(copy.deepcopy(block))
+            dataset = (
+                dataset_class(copy.deepcopy(block))
+                if hasattr(dataset_class, "Options")
+                else _built(dataset_class, block)
+            )
             datasets[key] = (
                 _tried(dataset, block) if settings.ours else _tried_for_stock(dataset, block, settings.values)
             )
@@ -34,14 +43,33 @@ def open_datasets(settings: RunSettings) -> dict[str, Any]:
     return datasets
 
 
-def _guarded(dataset: Any, block: Values) -> ForeignDataset:
+def _built(dataset_class: type, block: Values) -> Any:
+    """BasicSR's classes take an LMDB by its name's last letters, and every file of a folder for a picture."""
+    roots = {
+        key: os.path.normpath(root) for key in ("dataroot_gt", "dataroot_lq") if isinstance(root := block.get(key), str)
+    }
+    on_disk = value_at(block, "io_backend:type") == "disk"
+    if on_disk and (databases := list(filter(is_lmdb, roots.values()))):
+        raise UserError(f"{databases[0]} is an LMDB. Set io_backend:type to lmdb.")
+    try:
+        return dataset_class(copy.deepcopy(block | {key: root for key, root in roots.items() if is_lmdb(root)}))
+    except AssertionError as error:
+        files = [path for root in roots.values() if on_disk for path in sorted(Path(root).glob("[!.]*"))]
+        if strays := [str(path) for path in files if path.is_file() and not is_picture_name(path.name)]:
+            raise UserError(
+                f"{cause_of(error)} It counts other files as pictures too: {', '.join(strays[:3])}."
+            ) from error
+        raise
+
+
+def _guarded(dataset: Any, block: Values, our_decoder: bool = False) -> ForeignDataset:
     if not len(dataset):
         raise UserError("it found no pictures.")
-    return ForeignDataset(dataset, training=block["phase"] == "train")
+    return ForeignDataset(dataset, training=block["phase"] == "train", our_decoder=our_decoder)
 
 
 def _tried(dataset: Any, block: Values) -> ForeignDataset:
-    dataset = _guarded(dataset, block)
+    dataset = _guarded(dataset, block, our_decoder=type(dataset).__module__.startswith("basicsr."))
     sample = ForeignDataset(dataset, training=True)[0]  # the first that can be read
     if dataset.training and "offset" in sample:  # it has what `PairMaker` makes inputs from
         return dataset
@@ -71,8 +99,13 @@ def _tried_for_stock(dataset: Any, block: Values, values: Values) -> Any:
     if hasattr(dataset, "file_client"):  # of BasicSR's kind; any other may give anything
         dataset = _guarded(dataset, block)
     if takes_pairs(values) or (is_for_pictures(values) and block["phase"] != "train"):
-        _check_keys(dataset[0], block, "Use BHFTMModel with FourPatchDataset and ImageFolderDataset")
-    if is_for_pictures(values) and block["phase"] == "val":
+        _check_keys(sample := dataset[0], block, "Use BHFTMModel with FourPatchDataset and ImageFolderDataset")
+        if not sample["lq"].is_floating_point():
+            raise UserError("only BHFTMModel takes its samples.")
+    if is_for_pictures(values) and block["phase"] != "train":
+        scale = block.get("scale")
         for index in range(len(dataset)):  # these models cannot pass one over, so it fails now and not hours later
-            dataset[index]
+            sample = dataset[index]
+            if scale and "gt" in sample and list(sample["gt"].shape[1:]) != [n * scale for n in sample["lq"].shape[1:]]:
+                raise UserError(f"{sample['lq_path']}: is not 1/{scale} of its ground truth.")
     return dataset

@@ -37,9 +37,19 @@ def find_state(settings: RunSettings) -> Content | None:
     elif named:
         if args.restart:
             raise UserError(f"--restart starts from step 1, but path:resume_state names {named}. Leave one out.")
+        if Path(named).suffix.lower() in (".pth", ".safetensors"):
+            raise UserError(
+                f"path:resume_state: {named} holds only weights. Name a run's training_states/<step>.state, "
+                "or start from these weights with path:pretrain_network_g."
+            )
         if own.steps() and Path(named).resolve().parent != own.states.resolve():
             raise UserError(f"{settings.folder}: holds another run than {named}. Choose another name.")
         state = _read(settings, named)
+    elif args.auto_resume and own.has_lost_its_states():
+        raise UserError(
+            f"{settings.folder}: has trained networks, but no training_states to resume. To go on from their weights, "
+            "set path:pretrain_network_g under another name. To move them aside and start again, use --restart."
+        )
     elif not (args.restart or args.debug) and (step := own.unfinished_at()):
         raise UserError(
             f"{settings.folder}: holds an unfinished run, saved at step {step:,}. Add --auto_resume to go on with it, "

@@ -1,19 +1,24 @@
 """Models without a schema, such as BasicSR's own: what can be checked of their options, and how they save."""
 
 import inspect
+import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from basicsr.metrics import calculate_metric
+from basicsr.utils import tensor2img
 from basicsr.utils.registry import DATASET_REGISTRY, METRIC_REGISTRY, MODEL_REGISTRY
 from torch import nn
+from torch.nn import functional as F
 from torch.utils.data import default_collate
 
+from supgan_data.batching.foreign import cause_of
 from supgan_data.errors import UserError
 from supgan_model import metrics, ranks
 from supgan_model.networks.weight_files import read_file
-from supgan_model.options.files import OptionFile, Values
+from supgan_model.options.files import OptionFile, Values, read_options
 from supgan_model.options.problems import Problems, look_up
 from supgan_model.options.registry import registered
 from supgan_model.options.unused import value_at
@@ -80,6 +85,11 @@ def _check_counts(values: Values) -> Problems:
     milestones = value_at(values, key := "train:scheduler:milestones") or []
     if not isinstance(milestones, list) or not all(isinstance(step, int | float) for step in milestones):
         problems.append((key, f"needs a list of numbers, not {milestones!r:.60}"))
+    periods = value_at(values, key := "train:scheduler:periods")
+    if not problems and isinstance(periods, list) and all(isinstance(period, int | float) for period in periods):
+        problems += (
+            [(key, "end before total_iter. Add a period")] if counts["train:total_iter"] > sum(periods) + 1 else []
+        )
     return problems
 
 
@@ -129,9 +139,43 @@ def try_model(model: Any, datasets: Mapping[str, Any]) -> None:
     elif model.opt.get("val"):
         model.is_train = False  # or the Real-ESRGAN models would degrade the picture
         for dataset in (dataset for key, dataset in datasets.items() if key != "train"):
-            model.feed_data(default_collate([dataset[0]]))
-            model.test()
+            sizes = {index: dataset[index]["lq"].shape[1:] for index in range(len(dataset))}
+            smallest, oddest = (min(sizes, key=lambda index: of(*sizes[index])) for of in (min, math.gcd))
+            for index in {smallest, oddest}:
+                _try_validation(model, dataset[index])
         model.is_train = True
+
+
+def _try_validation(model: Any, sample: Mapping[str, Any]) -> None:
+    """The metrics get the enlarged input, since an untrained network's output can be flat."""
+    try:
+        model.feed_data(default_collate([sample]))
+        model.test()
+    except RuntimeError as error:
+        advice = "SwinIRModel and BHFTMModel pad a picture to a size that the network takes"
+        raise UserError(f"{sample['lq_path']}: network_g fails on it ({cause_of(error)}). {advice}.") from error
+    pictures = {"img": tensor2img(F.interpolate(sample["lq"][None], model.output.shape[2:], mode="bicubic"))}
+    if "gt" in sample:
+        pictures["img2"] = tensor2img(sample["gt"])
+    for name, block in (model.opt["val"].get("metrics") or {}).items():
+        try:
+            fault = "its value is not a number" if math.isnan(calculate_metric(pictures, block)) else None
+        except Exception as error:  # a registered function can raise anything
+            fault = cause_of(error)
+        if fault:
+            raise UserError(f"val:metrics:{name}: cannot score {sample['lq_path']}: {fault}")
+
+
+def keep_optimisers_settings(values: Values, record: Path) -> list[str]:
+    """BasicSR takes them from the state, so `values` get those of the run's `options.yml`. Returns the keys changed."""
+    if not record.is_file():
+        return []
+    train, before = values["train"], value_at(read_options(record).values, "train") or {}
+    kept = {
+        key: old for key, old in before.items() if key.startswith(("optim_", "scheduler")) and old != train.get(key)
+    }
+    train |= kept
+    return [f"train:{key}" for key in kept]
 
 
 def read_state(path: str | Path, model_type: str) -> Content:
@@ -142,6 +186,9 @@ def read_state(path: str | Path, model_type: str) -> Content:
             f"{path}: is a state of {made_by}, which {model_type} cannot resume. To go on from its weights, start a "
             "run with another name and set path:pretrain_network_g."
         )
+    run = Checkpoints(Path(path).absolute().parent.parent)
+    for network in sorted(run.models.glob(f"*_{state['iter']}.pth")) or [run.network_path("g", state["iter"])]:
+        read_file(network)  # BasicSR reads them too late to go back a checkpoint
     return state
 
 

@@ -5,6 +5,8 @@ import random
 from collections.abc import Mapping
 from typing import Any
 
+import cv2
+import numpy as np
 from torch.utils.data import Dataset
 
 from supgan_data.errors import UserError
@@ -28,22 +30,26 @@ class _Files:
         keys = backend.get("client_keys", ["default"])
         self.databases = dict(zip(keys, [roots] if isinstance(roots, str) else roots, strict=False))
         self.asked: list[Entry] = []
+        self.decodes = False
 
     def entry(self, path: str, key: str) -> Entry:
         return Entry(self.databases[key], str(path), True) if self.databases else Entry(*os.path.split(path))
 
     def get(self, filepath: str, client_key: str = "default") -> bytes:
         self.asked.append(self.entry(filepath, client_key))
+        if self.decodes:  # OpenCV knows fewer formats and no colour profiles, so it gets the plain pixels
+            return cv2.imencode(".bmp", cv2.cvtColor(self.asked[-1].read(), cv2.COLOR_RGB2BGR))[1].tobytes()
         return self.asked[-1].content()
 
 
 class ForeignDataset(Dataset[Any]):
     """A sample that fails raises `UserError`. In training another takes its place, and lists it under `skipped`."""
 
-    def __init__(self, dataset: Any, training: bool) -> None:
+    def __init__(self, dataset: Any, training: bool, our_decoder: bool = False) -> None:
         self.dataset, self.training = dataset, training
         backend = getattr(dataset, "io_backend_opt", {})
         self.files = _Files(backend)
+        self.files.decodes = our_decoder
         if backend.get("type") in ("disk", "lmdb") and getattr(dataset, "file_client", False) is None:
             dataset.file_client = self.files
             if not training and isinstance(getattr(dataset, "paths", None), list):
@@ -80,6 +86,8 @@ class ForeignDataset(Dataset[Any]):
         except Exception as error:  # a registered class can raise anything
             for entry in self.files.asked:
                 entry.read()  # our decoder says what is wrong with a file, where OpenCV returns nothing
+                if not self.files.decodes and cv2.imdecode(np.frombuffer(entry.content(), np.uint8), 1) is None:
+                    raise UserError(f"{entry}: OpenCV, which this dataset reads with, cannot open it.") from error
             place = " and ".join(map(str, self.files.asked)) or f"Sample {index} of {type(self.dataset).__name__}"
             raise UserError(f"{place}: {cause_of(error)}") from error
 

@@ -7,6 +7,7 @@ from typing import Any
 from supgan_data.degradation.blur_kernels import KernelOptions
 from supgan_data.degradation.options import DegradationOptions
 
+from .detector import DetectorOptions
 from .files import Values
 from .recipe import GANTraining, Training
 from .schema import BHFTMOptions, RunOptions
@@ -55,6 +56,9 @@ def unused(options: RunOptions) -> Unused:
         ]
     if isinstance(options, BHFTMOptions):
         found |= _unused_in_making_pairs(options)
+    elif isinstance(options, DetectorOptions):
+        sizes = [f"{key}:image_size" for key in validation_sets]
+        found["a detector is validated on whole photos, and makes no pictures"] = ["val:save_img", *sizes]
     return found
 
 

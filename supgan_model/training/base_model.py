@@ -335,7 +335,8 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
             self.log.warning(f"This run has already ended, at step {self.step}. To go on, raise train:total_iter.")
         elif changes := inexactness(state, self.options, self._circumstances()):
             self.log.warning(f"This resume is not exact: {'; '.join(changes)}.")
-        ranks.on_first(partial(self.checkpoints.rewind, self.step))
+        asked_to_go_back = bool(self.opt["path"].get("resume_state"))  # and not sent back by a damaged checkpoint
+        ranks.on_first(partial(self.checkpoints.rewind, self.step, with_best=asked_to_go_back))
         ranks.on_first(partial(self.stats.rewind, self.step))
         resume_state.update(networks=None, optimizers=None, ranks=None)  # BasicSR holds on to it for the whole run
 

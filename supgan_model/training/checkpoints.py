@@ -92,9 +92,9 @@ class Checkpoints:
             for path in self.models.glob(f"net_*_{old}.pth"):
                 path.unlink()
 
-    def rewind(self, step: int) -> None:
+    def rewind(self, step: int, with_best: bool = True) -> None:
         """Make ready to go on from `step`. Later checkpoints move to a folder of their own, with a copy of their
-        statistics and options, to be neither overwritten nor resumed by mistake."""
+        statistics and options, to be neither overwritten nor resumed by mistake. A later best goes too, `with_best`."""
         for folder in (self.models, self.states):
             for path in folder.glob(f"{PARTIAL_PREFIX}*"):
                 path.unlink()
@@ -107,10 +107,17 @@ class Checkpoints:
                 shutil.copy(record, aside)
         paths = [self.states / f"{saved}.state" for saved in later]
         paths += [path for tag in (*later, "latest") for path in self.models.glob(f"net_*_{tag}.pth")]
-        if (best := self.read_best()) and best["iter"] > step:
+        if with_best and (best := self.read_best()) and best["iter"] > step:
             paths.append(self.network_path("g", "best"))
         for path in paths:
             os.renames(path, aside / path.parent.name / path.name)
+        get_root_logger().warning(f"What was saved after step {step:,} is now in {aside}.")
+
+    def has_lost_its_states(self) -> bool:
+        """Not so if the first checkpoint was only cut short."""
+        numbered = list(self.models.glob("net_g_[0-9]*.pth"))
+        went_on = len(numbered) > 1 or self.network_path("g", "latest").exists()
+        return not self.steps() and (went_on or (bool(numbered) and not self.states.exists()))
 
 
 def load_checkpoint(state_path: str | Path) -> Content:

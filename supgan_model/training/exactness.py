@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Any
 
 import torch
@@ -132,6 +133,12 @@ def fingerprint(dataset: Any) -> str | None:
             contents.append(hashlib.sha256(entry.content()).hexdigest())
     boxes = [rows for _, rows in dataset.samples] if isinstance(dataset, FaceBoxDataset) else None
     return digest(sizes, contents, boxes)
+
+
+def pictures_in_common(first: Any, second: Any) -> int:
+    real = cache(os.path.realpath)
+    one, other = ({os.path.join(real(e.root), e.name) for e in _entries(dataset)} for dataset in (first, second))
+    return len(one & other)
 
 
 def _entries(dataset: Any) -> list[Entry]:

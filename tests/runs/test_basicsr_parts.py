@@ -7,6 +7,7 @@ import re
 import lmdb
 import pytest
 import torch
+from PIL import Image
 from support.runs import same, write_photos
 
 from supgan import Upscaler
@@ -115,6 +116,11 @@ def test_bad_validation_picture_is_named(run, stock, capsys):
         (["model_type=SRGANModel"], "it needs the key 'network_d'"),
         (["datasets:train:type=FourPatchDataset", "datasets:train:dataroot_lq=~"], "no inputs. Use BHFTMModel"),
         (["model_type=SwinIRModel", f"datasets:val={{{PAIRED}}}", PSNR], "it needs the key 'window_size'"),
+        ([f"datasets:val={{{PAIRED}}}", PSNR.replace("psnr, crop", "niqe, crop")], "psnr: cannot score lq/"),
+        ([f"datasets:val={{{PAIRED}}}", PSNR.replace("border: 0", "border: 99")], "not a number"),
+        ([f"datasets:val={{{PAIRED}}}", PSNR, "datasets:val:dataroot_lq=photos"], "canyon.png: is not 1/4"),
+        (["train:scheduler={type: CosineAnnealingRestartLR, periods: [2]}"], "Add a period"),
+        (["datasets:train:type=FourPatchDataset"], "only BHFTMModel"),
         (["network_g:upscale=2"], "SRModel cannot run with these options"),
         (["datasets:train:batch_size_per_gpu=6"], "fewer pictures than one batch"),
         (["train:scheduler:milestones=[200 000]"], "needs a list of numbers"),
@@ -129,6 +135,40 @@ def test_what_cannot_run_is_refused_before_a_step(run, stock, capsys, overrides,
 def test_stock_model_tests_no_random_weights(run, stock, capsys):
     assert run(f"datasets={{test: {{{PAIRED}}}}}", PSNR, command="test", file=stock) == 1
     assert "needs trained weights" in capsys.readouterr().err
+
+
+def test_stock_run_ends_whole_and_resumes_truthfully(run, stock):
+    assert run(f"datasets:val={{{PAIRED}}}", PSNR, "train:total_iter=3", "val:save_img=true", file=stock) == 0
+    assert {path.name for path in run.folder("stock").glob("visualization/fig/*")} == {"fig_2.png", "fig_3.png"}
+    assert run.state(3, "stock")["iter"] == 3
+    (run.folder("stock") / "models/net_g_3.pth").write_bytes(b"PK")
+    assert run("train:optim_g:lr=0.5", "train:total_iter=12", file=stock, resume=True) == 0
+    assert "net_g_3.pth" in run.log and "from the state: train:optim_g." in run.log and run.state(12, "stock")
+    assert "lr: 0.0002" in (run.folder("stock") / "options.yml").read_text()
+    assert run("name=branch", "path:resume_state=experiments/stock/training_states/2.state", file=stock) == 0
+    assert run.state(4, "branch")["optimizers"][0]["state"][0]["step"] == 4
+
+
+def test_folders_as_people_have_them(run, stock, capsys):
+    as_lmdb(run.root / "photos")
+    as_lmdb(run.root / "lq")
+    databases = ["datasets:train:dataroot_gt=photos.lmdb/", "datasets:train:dataroot_lq=lq.lmdb/"]
+    assert run(*databases, file=stock) == 1 and "Set io_backend:type to lmdb" in capsys.readouterr().err
+    assert run(*databases, "datasets:train:io_backend:type=lmdb", file=stock) == 0
+    (run.root / "photos/Thumbs.db").touch()
+    assert run(file=stock) == 1 and "Thumbs.db" in capsys.readouterr().err
+
+
+def test_under_our_model_its_datasets_see_what_ours_do(run, stock):
+    for name in ("photos", "lq"):
+        Image.open(f"{name}/fig.png").save(
+            f"{name}/fig.png", transparency=Image.open(f"{name}/fig.png").getpixel((0, 0))
+        )
+    ours = "datasets:val={type: ImageFolderDataset, dataroot_gt: photos, dataroot_lq: lq}"
+    assert run(ours, f"datasets:val_2={{{PAIRED}}}", "train:total_iter=1", "val:val_freq=1") == 0
+    first, second = (line["psnr"] for line in run.stats())
+    assert first == pytest.approx(second, abs=1e-9) and "Multiple" not in run.log
+    assert "5 files of val are also trained on" in run.log
 
 
 def test_stock_model_reaches_total_iter_on_a_small_set(run, stock):

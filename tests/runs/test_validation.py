@@ -105,3 +105,21 @@ def test_going_back_keeps_the_later_statistics_and_shows_one_history(run):
     events = EventAccumulator("tb_logger/tiny").Reload()
     assert [event.step for event in events.Scalars("losses/l_g_total")] == [2, 4, 6]
     assert [event.step for event in events.Scalars("metrics/val/psnr")] == [4, 6]
+
+
+def test_damaged_state_leaves_a_sound_best_in_place(run, decline):
+    decline[1][2] = 0
+    assert run(*EVERY_STEP, "train:total_iter=2") == 0
+    best = run.network(tag="best")
+    (run.folder() / "training_states/2.state").write_bytes(b"PK")
+    decline[1][2] = 5
+    assert run(*EVERY_STEP, "train:total_iter=2", resume=True) == 0 and "superseded_" in run.log
+    assert best["iter"] == 2 and same(run.network(tag="best"), best)
+
+
+def test_first_metric_that_scores_nothing_and_slips_in_resuming_are_named(run, capsys):
+    assert run("val:metrics:psnr:crop_border=99", "train:total_iter=1") == 0 and "picks no best" in run.log
+    assert run("path:resume_state=experiments/tiny/models/net_g_1.pth") == 1
+    assert "training_states/<step>.state" in capsys.readouterr().err
+    (run.folder() / "training_states/1.state").unlink()
+    assert run(resume=True) == 1 and "no training_states to resume" in capsys.readouterr().err and run.network()
