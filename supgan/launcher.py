@@ -205,8 +205,8 @@ class _Training(_AnyTraining):
         )
         self.progress = self.cleanup.enter_context(closing(TrainingLog(opt, batches.epoch)))
         self.val_loaders = [DataLoader(other) for key, other in self.datasets.items() if key != "train"]
-        for other in (val_loader.dataset for val_loader in self.val_loaders):
-            if count := pictures_in_common(dataset, other):
+        for key, other in self.datasets.items():
+            if key != "train" and (count := pictures_in_common(dataset, other)):
                 logger.warning(f"{count:,} files of {other.opt['name']} are also trained on, so its scores flatter.")
         logger.addFilter(_applies_to_our_models)
         self.cleanup.callback(logger.removeFilter, _applies_to_our_models)

@@ -59,8 +59,8 @@ class Validator:
             conditions = (self.precision, ranks.on_first(partial(fingerprint, dataset)))
             if measure := Measure.of(scores, *conditions):
                 self.best.offer(self.model.network_files()["g"], measure, partial(self._measure, dataset, conditions))
-            elif metric := next(iter(scores.metrics), None):
-                get_root_logger().warning(f"{metric} scored nothing, so it picks no best. Put another metric first.")
+            elif first := next(iter(scores.metrics), None):
+                get_root_logger().warning(f"{first} scored nothing, so it picks no best. Put another metric first.")
 
     def _measure(self, dataset: Any, conditions: tuple[object, ...], weights: Mapping[str, Tensor]) -> Measure | None:
         """Of other weights, which the network holds for that long."""
