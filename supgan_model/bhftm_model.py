@@ -18,6 +18,7 @@ from .networks.spandrel_networks import NAMES, descriptor_of
 from .objective import Objective
 from .options.files import Values
 from .options.schema import BHFTMOptions, Validation
+from .preflight.starts import network_of_start
 from .scoring.from_network import score_dataset
 from .scoring.records import SetScores
 from .training.base_model import ResumableModel
@@ -37,6 +38,8 @@ class BHFTMModel(ResumableModel[BHFTMOptions]):
         if not self.is_train or options.train is None:
             self.net_g = self._network_to_test()
             return
+        if options.network_g is None and (start := options.path.pretrain_network_g):  # BasicSR's pipeline, unchecked
+            options.network_g = network_of_start(options, start)
         self.net_g = self.add_network("g")
         if type(self.net_g) in NAMES and descriptor_of(self.net_g) is None:
             self.log.warning("spandrel does not recognise network_g at these sizes, so chaiNNer will not load it.")

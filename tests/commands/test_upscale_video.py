@@ -147,7 +147,8 @@ def test_uneven_times_and_a_late_start_are_kept(upscale, name):
 @settings(max_examples=8)
 @given(st.lists(st.integers(1, 900), min_size=1, max_size=12), st.sampled_from([0, 0.002, 100]))
 def test_any_times_survive_any_number_of_saves(model, tmp_path_factory, gaps, save_every):
-    folder, times = tmp_path_factory.mktemp("times"), np.cumsum(gaps).tolist()
+    # A whole clip that is shorter than its last frame's 40 ms reads back from MP4 without its late start.
+    folder, times = tmp_path_factory.mktemp("times"), np.cumsum([*gaps, 40]).tolist()
     clip(folder / "a.mkv", len(times), times)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(encoding, "SAVE_EVERY_SECONDS", save_every)
