@@ -142,10 +142,19 @@ def test_uneven_times_and_a_late_start_are_kept(upscale, name):
     assert packets_in(f"out/{name}", audio=0) == packets_in(name, audio=0)
 
 
-@pytest.mark.parametrize("save_every", [0, 0.002, 100])
-@pytest.mark.parametrize("count", [1, 5, 12])
-def test_any_times_survive_any_number_of_saves(model, tmp_path_factory, count, save_every):
-    gaps = np.random.default_rng(count).integers(1, 900, count)
+MISREAD = pytest.mark.xfail(reason="FFmpeg misreads the MP4 edit list of frames that are a millisecond apart")
+SEEDED_GAPS = [np.random.default_rng(count).integers(1, 900, count) for count in (1, 5, 12)]
+
+
+@pytest.mark.parametrize(
+    ("gaps", "save_every"),
+    [
+        *((gaps, save_every) for gaps in SEEDED_GAPS for save_every in (0, 0.002, 100)),
+        pytest.param([1, 1], 0, marks=MISREAD),  # the late start is lost
+        pytest.param([101, 42, 41, 1, 1], 0, marks=MISREAD),  # the last frame is left out
+    ],
+)
+def test_any_times_survive_any_number_of_saves(model, tmp_path_factory, gaps, save_every):
     folder, times = tmp_path_factory.mktemp("times"), np.cumsum(gaps).tolist()
     clip(folder / "a.mkv", len(times), times)
     with pytest.MonkeyPatch.context() as patch:
