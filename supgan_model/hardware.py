@@ -3,6 +3,8 @@
 import os
 import shutil
 import subprocess
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
@@ -68,3 +70,12 @@ def _name_from_driver() -> str | None:
     except (OSError, subprocess.SubprocessError):
         return None
     return names.strip().partition("\n")[0]
+
+
+def fast_convolutions(device: torch.device, frozen: Iterable[torch.nn.Module] = ()) -> AbstractContextManager[object]:
+    """A context for float32 networks, with or without gradients. It can be entered again and again."""
+    if device.type != "cpu":
+        return nullcontext()
+    from supgan_arch.kernels.winograd_autograd import WinogradMode  # LLVM takes a moment to load
+
+    return WinogradMode(weight for network in frozen for weight in network.parameters() if not weight.requires_grad)

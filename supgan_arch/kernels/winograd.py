@@ -1,7 +1,7 @@
-"""3×3 and 5×5 convolutions for inference on a CPU, in float32, with a fifth of the multiplications.
+"""3×3 and 5×5 convolutions on a CPU, in float32, with a fifth of the multiplications.
 
 oneDNN's direct convolution already runs at the processor's peak, so only less arithmetic is faster.
-`winograd_llvm.py` has the method. A *map* here is (H, W, C), with each pixel's channels adjacent.
+`winograd_llvm.py` has the method. A *map* here is (H, W, C), with each pixel's channels adjacent, or a stack of such.
 """
 
 import math
@@ -17,9 +17,11 @@ from torch.nn import functional as F
 
 from . import llvm
 from .constants import RESIDUAL_GAIN, SLOPE
-from .winograd_llvm import POINTS, SIDE, Convolution, Job, kernel_transform
+from .winograd_llvm import POINTS, SIDE, Convolution, Job, Spreading, kernel_transform
 
 _BATCH = 24  # patches: a multiple of every kernel's rows
+_CACHED_WEIGHTS = 2**21  # floats
+_GRADIENT_PATCHES = 144  # for each thread at a time, so that their points stay in the last cache
 _BAND_PIXELS = 32768  # for each thread: enough to repay starting it, and transforming the weights
 _LAG = 5  # each convolution of a dense block stays a row behind the one before it, whose next row it needs
 _CACHE_LINE = 16  # floats
@@ -37,14 +39,51 @@ def empty(*shape: int) -> Tensor:
     return memory[start : start + math.prod(shape)].view(shape)
 
 
+def as_maps(images: Tensor) -> Tensor:
+    """Of (B, C, H, W): a view if it is channels-last."""
+    view = images.permute(0, 2, 3, 1)
+    return view if view.stride(3) == 1 else empty(*view.shape).copy_(view)
+
+
 def as_map(image: Tensor) -> Tensor:
-    """Of (1, C, H, W): a view if it is channels-last."""
-    view = image[0].permute(1, 2, 0)
-    return view if view.stride(2) == 1 else empty(*view.shape).copy_(view)
+    return as_maps(image)[0]
+
+
+def _stack(pixels: Tensor) -> Tensor:
+    return pixels if pixels.dim() == 4 else pixels[None]
 
 
 def as_image(pixels: Tensor) -> Tensor:
-    return pixels[None].permute(0, 3, 1, 2)
+    return _stack(pixels).permute(0, 3, 1, 2)
+
+
+def count_patches(samples: int, height: int, width: int, size: int) -> int:
+    step = SIDE + 1 - size
+    return samples * math.ceil(height / step) * math.ceil(width / step)
+
+
+def _place(name: str, maps: Tensor) -> dict[str, int]:
+    """The fields of a `Job` that say where a stack of maps is."""
+    keys = (name, f"{name}_sample", f"{name}_row", f"{name}_pixel")
+    return dict(zip(keys, (maps.data_ptr(), *maps.stride()[:3]), strict=True))
+
+
+def _as_vectors(pixels: Tensor) -> Tensor:
+    return pixels if _is_vectors(pixels) else F.pad(pixels, (0, max(_lanes() - pixels.shape[-1], 0))).contiguous()
+
+
+def _is_vectors(pixels: Tensor) -> bool:
+    return pixels.shape[-1] >= _lanes() and pixels.stride(-1) == 1
+
+
+def _lanes() -> int:
+    return llvm.host().lanes
+
+
+def _check(pixels: Tensor, shape: Sequence[int]) -> None:
+    """The kernels trust this, and would write anywhere if it were wrong."""
+    if (pixels.shape, pixels.dtype, pixels.is_cpu) != (shape, torch.float32, True):
+        raise ValueError(f"expected a float32 map of {tuple(shape)}, not {pixels.dtype} {tuple(pixels.shape)}")
 
 
 def _workspace(name: str, count: int) -> Tensor:
@@ -61,6 +100,11 @@ def _kernel(size: int, vectors: int, processor: llvm.Processor) -> Any:
     return llvm.compile_kernel(lambda code: Convolution(code, size, vectors, rows), processor)
 
 
+@cache
+def _spreading_kernel(size: int, gradient: bool, processor: llvm.Processor) -> Any:
+    return llvm.compile_kernel(lambda code: Spreading(code, size, gradient), processor)
+
+
 def takes(conv: nn.Module) -> bool:
     if type(conv) is not nn.Conv2d or conv.kernel_size not in ((3, 3), (5, 5)):
         return False
@@ -74,7 +118,7 @@ class Conv:
     def __init__(self, weight: Tensor, bias: Tensor | None, slopes: Tensor | None = None) -> None:
         processor = llvm.host()
         self.outputs, self.inputs, self.size, _ = weight.shape
-        self._lanes = lanes = processor.lanes
+        lanes = processor.lanes
         choices = (2, 3) if self.outputs > lanes else (1,)
         vectors = min(choices, key=lambda count: _round_up(self.outputs, count * lanes))
         self._kernel = _kernel(self.size, vectors, processor)
@@ -85,6 +129,12 @@ class Conv:
         self._bias = torch.zeros(self._columns) if bias is None else F.pad(bias.detach(), (0, spare))
         self._slopes = torch.ones(self._columns) if slopes is None else F.pad(slopes, (0, spare))
         self._zeros = torch.zeros(max(self.inputs, self._columns))
+        self._kept: Tensor | None = None
+
+    def keep_transformed(self) -> None:
+        """Spend seven times the weights' memory. That repays wide layers on small pictures."""
+        self._kept = torch.mm(kernel_transform(self.size), self._taps, out=empty(POINTS, self._taps.shape[1]))
+        del self._taps
 
     def __call__(
         self,
@@ -98,59 +148,81 @@ class Conv:
 
         That may be only some rows, from `top` on. `addend`, which is not `target`, is added before the activation.
         """
-        height, width = (side * (2 if double else 1) for side in source.shape[:2])
-        shape = (height if target is None else len(target), width, self.outputs)
-        # The kernel trusts these, and would write anywhere if they were wrong.
-        for pixels, expected in ((source, (*source.shape[:2], self.inputs)), (target, shape), (addend, shape)):
-            if pixels is not None and (pixels.shape, pixels.dtype, pixels.is_cpu) != (expected, torch.float32, True):
-                raise ValueError(f"expected a float32 map of {expected}, not {pixels.dtype} {tuple(pixels.shape)}")
+        *samples, height, width = source.shape[:-1]
+        height, width = (side * (2 if double else 1) for side in (height, width))
+        shape = (*samples, height if target is None else target.shape[-3], width, self.outputs)
+        for pixels, expected in ((source, (*source.shape[:-1], self.inputs)), (target, shape), (addend, shape)):
+            if pixels is not None:
+                _check(pixels, expected)
         result = target
-        if result is None or not self._is_vectors(result):
-            result = empty(*shape[:2], max(self.outputs, self._lanes))
-        addend = self._zeros.expand(*shape[:2], -1) if addend is None else self._as_vectors(addend)
+        if result is None or not _is_vectors(result):
+            result = empty(*shape[:-1], max(self.outputs, _lanes()))
+        addend = self._zeros.expand(*shape[:-1], -1) if addend is None else _as_vectors(addend)
         if result.numel():
-            self._launch(self._as_vectors(source), result, addend, top, int(double))
+            self._launch(_stack(_as_vectors(source)), _stack(result), _stack(addend), top, int(double))
         if target is None:
             return result[..., : self.outputs]
         return target if target is result else target.copy_(result[..., : self.outputs])
 
-    def _is_vectors(self, pixels: Tensor) -> bool:
-        return pixels.shape[2] >= self._lanes and pixels.stride(2) == 1
-
-    def _as_vectors(self, pixels: Tensor) -> Tensor:
-        if self._is_vectors(pixels):
-            return pixels
-        return F.pad(pixels, (0, max(self._lanes - pixels.shape[2], 0))).contiguous()
-
     def _launch(self, source: Tensor, target: Tensor, addend: Tensor, top: int, doublings: int) -> None:
-        # Transformed weights are seven times the size. Making them anew is as quick as fetching them from memory.
-        weights = _workspace("weights", POINTS * self._taps.shape[1]).view(POINTS, -1)
-        torch.mm(kernel_transform(self.size), self._taps, out=weights)
+        if (weights := self._kept) is None:
+            weights = _workspace("weights", POINTS * self._taps.shape[1]).view(POINTS, -1)
+            torch.mm(kernel_transform(self.size), self._taps, out=weights)
 
-        height, width, outputs = target.shape
-        step = SIDE + 1 - self.size
-        batches = math.ceil(math.ceil(height / step) * math.ceil(width / step) / _BATCH)
-        threads = min(torch.get_num_threads(), batches)
-        spread_patch = _round_up(source.shape[2], _CACHE_LINE)
+        samples, height, width, outputs = target.shape
+        patches = count_patches(samples, height, width, self.size)
+        batch = _BATCH
+        if weights.numel() > _CACHED_WEIGHTS:  # each batch fetches them from memory, so there are few
+            batch = min(_round_up(math.ceil(patches / torch.get_num_threads()), _BATCH), 4 * _BATCH)
+        threads = min(torch.get_num_threads(), math.ceil(patches / batch))
+        spread_patch = _round_up(source.shape[3], _CACHE_LINE)
         # The extra cache line keeps the points from competing for the same places in the cache.
-        spread_point, product_point = (_BATCH * count + _CACHE_LINE for count in (spread_patch, self._columns))
+        spread_point, product_point = (batch * count + _CACHE_LINE for count in (spread_patch, self._columns))
         scratch_thread = POINTS * (spread_point + product_point) + _round_up(self._columns, _CACHE_LINE)
         # Rows beyond the taps' reach may not be filled yet, and whatever is in a patch reaches all of its pixels.
-        source_height = min(len(source) << doublings, top + height + self.size // 2)
+        source_height = min(source.shape[1] << doublings, top + height + self.size // 2)
         job = Job(
-            next_batch=0, next_thread=0, batch=_BATCH,
-            source=source.data_ptr(), source_row=source.stride(0), source_pixel=source.stride(1),
-            target=target.data_ptr(), target_row=target.stride(0), target_pixel=target.stride(1),
-            addend=addend.data_ptr(), addend_row=addend.stride(0), addend_pixel=addend.stride(1),
+            next_batch=0, next_thread=0, batch=batch, patches=patches,
+            **_place("source", source), **_place("target", target), **_place("addend", addend),
             weights=weights.data_ptr(), bias=self._bias.data_ptr(), slopes=self._slopes.data_ptr(),
             zeros=self._zeros.data_ptr(),
             scratch=_workspace("scratch", threads * scratch_thread).data_ptr(), scratch_thread=scratch_thread,
             spread_point=spread_point, spread_patch=spread_patch,
             product_point=product_point, product_patch=self._columns,
-            inputs=source.shape[2], outputs=outputs, height=height, width=width,
+            inputs=source.shape[3], outputs=outputs, height=height, width=width,
             source_height=source_height, top=top, doublings=doublings,
         )  # fmt: skip
         llvm.run_on_threads(self._kernel, job, threads)
+
+
+def _spread(maps: Tensor, size: int, gradient: bool, first: int, patches: int) -> Tensor:
+    """(64, patches, C): that many patches of a stack of maps, at the points."""
+    vectors = _as_vectors(maps)
+    _, height, width, channels = vectors.shape
+    spread_patch = _round_up(channels, _CACHE_LINE)
+    spread_point = patches * spread_patch + _CACHE_LINE
+    points, zeros = _workspace("gradient" if gradient else "scratch", POINTS * spread_point), torch.zeros(channels)
+    job = Job(
+        next_batch=0, next_thread=0, batch=_BATCH, patches=patches, first_patch=first, **_place("source", vectors),
+        inputs=channels, height=height, width=width, source_height=height, zeros=zeros.data_ptr(),
+        scratch=points.data_ptr(), spread_point=spread_point, spread_patch=spread_patch,
+    )  # fmt: skip
+    threads = min(torch.get_num_threads(), math.ceil(patches / _BATCH))
+    llvm.run_on_threads(_spreading_kernel(size, gradient, llvm.host()), job, threads)
+    return points.as_strided((POINTS, patches, maps.shape[3]), (spread_point, spread_patch, 1))
+
+
+def weight_gradient(source: Tensor, gradient: Tensor, size: int) -> Tensor:
+    """(outputs, inputs, size, size), from stacks of maps: a convolution's input, and its output's gradient."""
+    samples, height, width, inputs = source.shape
+    _check(source, source.shape)
+    _check(gradient, (samples, height, width, outputs := gradient.shape[3]))
+    patches, most = count_patches(samples, height, width, size), _GRADIENT_PATCHES * torch.get_num_threads()
+    total = _workspace("weights", POINTS * outputs * inputs).view(POINTS, outputs, inputs)
+    for first in range(0, patches, most):
+        part = (first, min(most, patches - first))
+        total.baddbmm_(_spread(gradient, size, True, *part).mT, _spread(source, size, False, *part), beta=min(first, 1))
+    return (kernel_transform(size).T @ total.flatten(1)).view(size, size, outputs, inputs).permute(2, 3, 0, 1)
 
 
 class Chain(nn.Module):
@@ -165,12 +237,10 @@ class Chain(nn.Module):
         self.double_first = double
 
     def forward(self, x: Tensor) -> Tensor:
-        if len(x) > 1:
-            return torch.cat([self.forward(sample) for sample in x.split(1)])
         first, *others = self.convs
-        source, spare = first(as_map(x), double=self.double_first), None
+        source, spare = first(as_maps(x), double=self.double_first), None
         for conv in others:
-            fits = spare is not None and spare.shape[2] == conv.outputs
+            fits = spare is not None and spare.shape[3] == conv.outputs
             source, spare = conv(source, spare if fits else None), source
         return as_image(source)
 

@@ -8,8 +8,9 @@ from torch.nn import functional as F
 
 from supgan_arch.layers.precision import without_autocast
 from supgan_data.options import Count
+from supgan_model.hardware import fast_convolutions
 from supgan_model.inference.devices import arithmetic
-from supgan_model.networks.vgg import load_vgg
+from supgan_model.networks.classifiers import load_vgg
 from supgan_model.networks.weight_files import package_file, read_weights
 
 from .common import InputOrder, MetricInput, as_pair
@@ -113,5 +114,5 @@ def supgan_dists(
     """From 0 to 1, and lower is better. `weights` is a VGG16: a file, or a name on the hub."""
     pair = as_pair(img, img2, input_order, crop_border, least=STRIDE)
     image, reference = (one.expand(3, -1, -1) / 255 for one in pair)
-    with arithmetic(tf32=True):
+    with arithmetic(tf32=True), fast_convolutions(image.device):
         return structure_and_texture(weights, image.device).in_tiles(image, reference)

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from torch.linalg import vector_norm
 
 from supgan_data.options import Count, Positive, Size
+from supgan_model.hardware import fast_convolutions
 from supgan_model.inference.devices import arithmetic
-from supgan_model.networks.vgg import load_vgg
+from supgan_model.networks.classifiers import load_vgg
 from supgan_model.networks.weight_files import package_file, read_weights
 
 from .common import InputOrder, MetricInput, Unscorable, as_pair
@@ -60,7 +61,7 @@ def supgan_lpips(
 ) -> float:
     """Learned perceptual distance. Lower is better. `weights` is a VGG16: a file, or a name on the hub."""
     pair = as_pair(img, img2, input_order, crop_border, least=STRIDE)
-    with arithmetic(tf32=True):
+    with arithmetic(tf32=True), fast_convolutions(pair[0].device):
         return perceptual_distance(weights, pair[0].device)(*(one.expand(3, -1, -1) / 255 for one in pair))
 
 

@@ -18,6 +18,7 @@ from supgan_data.batching.seeding import NETWORKS, derive_seed
 from supgan_data.degradation.draws import to_device
 from supgan_data.errors import UserError
 from supgan_model import ranks
+from supgan_model.hardware import fast_convolutions
 from supgan_model.losses import Losses
 from supgan_model.networks.build import build_network, load_start, load_state
 from supgan_model.networks.layout import place
@@ -105,6 +106,7 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
             bfloat16=self.precision == "bf16",
             float16=self.precision == "fp16",
             cuda_graph=self.recipe.cuda_graph,
+            float32=None if compiled else fast_convolutions(self.device, frozen),
         )
         self.fallbacks = Fallbacks(self.gradients, compiled, insist=self.recipe.compile is True)
         for label, parameters in self.gradients.parameters.items():

@@ -1,0 +1,134 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+
+from supgan_arch.kernels import llvm, winograd
+from supgan_arch.kernels import winograd_autograd as fast
+from supgan_model.training.fallbacks import Fallbacks
+from supgan_model.training.gradients import Gradients
+
+
+def images(*shape):
+    return torch.randn(shape).contiguous(memory_format=torch.channels_last).requires_grad_()
+
+
+def assert_near(results, expected):
+    for result, value in zip(results, expected, strict=True):
+        assert result.shape == value.shape
+        assert (result - value).norm() <= 2e-4 * value.norm()
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize(("lanes", "registers"), [(8, 16), (16, 32), (4, 32)])
+@given(
+    size=st.sampled_from([3, 5]),
+    channels=st.tuples(st.integers(4, 40), st.integers(4, 52)),
+    shape=st.tuples(st.integers(1, 3), st.integers(3, 30), st.integers(3, 30)),
+    threads=st.sampled_from([1, 3]),
+    wide=st.booleans(),
+)
+def test_result_and_gradients_are_the_direct_convolutions(lanes, registers, size, channels, shape, threads, wide):
+    conv, x = nn.Conv2d(*channels, size, padding="same"), images(shape[0], channels[0], *shape[1:])
+    expected = conv(x)
+    leaves, gradient = [x, conv.weight, conv.bias], torch.randn_like(expected)
+    processor = llvm.Processor(llvm.host().name, llvm.host().features, lanes, registers)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(llvm, "host", lambda: processor)
+        patch.setattr(torch, "get_num_threads", lambda: threads)
+        patch.setattr(winograd, "_GRADIENT_PATCHES", 7)
+        patch.setattr(winograd, "_CACHED_WEIGHTS", 0 if wide else 10**9)
+        result = fast._Layer(conv.weight, conv.bias)(x)
+        ours = torch.autograd.grad(result, leaves, gradient)
+    assert_near([result, *ours], [expected, *torch.autograd.grad(expected, leaves, gradient)])
+
+
+@pytest.mark.parametrize(
+    ("settings", "taken"),
+    [
+        ({"padding": 1}, True),
+        ({"padding": "same", "bias": False}, True),
+        ({"kernel_size": 5, "padding": 2}, True),
+        ({"padding": 0}, False),
+        ({"padding": (1, 0)}, False),
+        ({"padding": 1, "padding_mode": "reflect"}, False),
+        ({"padding": 1, "stride": 2}, False),
+        ({"padding": "same", "dilation": 2}, False),
+        ({"padding": 1, "groups": 2}, False),
+        ({"kernel_size": (3, 5), "padding": "same"}, False),
+        ({"padding": 1, "dtype": torch.float64}, False),
+    ],
+)
+def test_the_mode_takes_only_what_it_computes_alike(settings, taken):
+    conv = nn.Conv2d(32, 32, **{"kernel_size": 3} | settings)
+    x = images(2, 32, 48, 48).to(conv.weight.dtype)
+    with fast.WinogradMode() as mode:
+        result = conv(x)
+    assert mode.used == taken
+    assert_near([result.relu_()], [conv(x).relu_()])
+
+
+def test_a_network_that_is_not_channels_last_stays_so():
+    with fast.WinogradMode():
+        assert nn.Conv2d(32, 32, 3, padding=1)(torch.randn(2, 32, 48, 48)).is_contiguous()
+
+
+def test_weights_that_are_not_declared_frozen_may_change():
+    frozen, averaged = (nn.Conv2d(32, 32, 3, padding=1).requires_grad_(False) for _ in range(2))
+    mode, x = fast.WinogradMode(frozen.parameters()), images(2, 32, 48, 48)
+    for _ in range(2):
+        averaged.weight.data.normal_()
+        with mode:
+            result = frozen(averaged(x))
+        expected = frozen(averaged(x))
+        assert_near(*([y, *torch.autograd.grad(y.square().sum(), x)] for y in (result, expected)))
+
+
+def test_a_gradient_for_the_input_alone_costs_none_for_the_weights(monkeypatch):
+    conv, x = nn.Conv2d(32, 32, 3, padding=1), images(2, 32, 48, 48)
+    with fast.WinogradMode() as mode:
+        result = conv(x)
+    monkeypatch.setattr(fast, "weight_gradient", None)
+    assert mode.used
+    assert_near(*(torch.autograd.grad(y.sum(), x) for y in (result, conv(x))))
+
+
+def test_a_gradient_penalty_is_right():
+    first, second = (nn.Conv2d(32, 32, 3, padding=1) for _ in range(2))
+    x = images(2, 32, 48, 48)
+
+    def penalty_gradients():
+        (slope,) = torch.autograd.grad(second(F.silu(first(x))).sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), [first.weight, first.bias, second.weight])
+
+    with fast.WinogradMode() as mode:
+        ours = penalty_gradients()
+    assert mode.used
+    assert_near(ours, penalty_gradients())
+
+
+def test_kernels_that_do_not_compile_are_not_used(monkeypatch):
+    monkeypatch.setattr(fast, "_works", fast._works.__wrapped__)
+    monkeypatch.setattr(llvm, "run_on_threads", None)
+    conv, x = nn.Conv2d(32, 32, 3, padding=1), images(2, 32, 48, 48)
+    with fast.WinogradMode():
+        result = conv(x)
+    assert torch.equal(result, conv(x))
+
+
+def test_a_network_that_recomputes_its_activations_trains():
+    net, x = nn.Sequential(nn.Conv2d(32, 32, 3, padding=1), nn.SiLU()), images(2, 32, 48, 48).detach()
+
+    def objective(batch):
+        loss = checkpoint(net, batch["x"], use_reentrant=False).sum()
+        return {"g": loss}, {"loss": loss}
+
+    Fallbacks(Gradients(objective, {"g": net}, float32=fast.WinogradMode())).compute({"x": x})
+    assert_near([weight.grad for weight in net.parameters()], torch.autograd.grad(net(x).sum(), net.parameters()))
