@@ -11,6 +11,7 @@ CONVS_PER_STAGE = {
     "vgg16": (2, 2, 3, 3, 3),
     "vgg19": (2, 2, 4, 4, 4),
 }
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _WIDTHS = (64, 128, 256, 512, 512)
 
 
@@ -52,7 +53,7 @@ class VGGFeatures(nn.Module):
             else:
                 self.features.append(nn.MaxPool2d(2))
         self.stride = 2 ** sum(isinstance(layer, nn.MaxPool2d) for layer in self.features)
-        mean, std = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)) if use_input_norm else ((0.0,) * 3, (1.0,) * 3)
+        mean, std = (IMAGENET_MEAN, IMAGENET_STD) if use_input_norm else ((0.0,) * 3, (1.0,) * 3)
         self.register_buffer("mean", torch.tensor(mean).view(1, 3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(1, 3, 1, 1), persistent=False)
         self.requires_grad_(False)

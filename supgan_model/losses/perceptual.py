@@ -1,15 +1,16 @@
-"""Losses on the features of a trained VGG."""
+"""Losses on the features of trained image classifiers."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from basicsr.utils.registry import LOSS_REGISTRY
 from pydantic import Field
 from torch import Tensor, nn
+from torch.linalg import vector_norm
 
-from supgan_data.options import UserPath, Weight
-from supgan_model.metrics.lpips import PerceptualDistance, layer_distances
-from supgan_model.networks.vgg import load_vgg
+from supgan_data.options import Count, UserPath, Weight
+from supgan_model.metrics.lpips import PerceptualDistance
+from supgan_model.networks.classifiers import load_resnet, load_vgg
 from supgan_model.options.registry import OURS
 
 
@@ -55,17 +56,67 @@ class PerceptualLoss(nn.Module):
         return torch.stack(terms).sum()
 
 
+class _UnitDistance(torch.autograd.Function):
+    """The mean of LPIPS's `layer_distances`, in a third of autograd's passes over memory. The target is constant."""
+
+    @staticmethod
+    def forward(ctx: Any, output: Tensor, target: Tensor, gains: Tensor, floor: float) -> Tensor:
+        ours, theirs = (features.permute(0, 2, 3, 1).float() for features in (output, target))
+        shrink, other = ((vector_norm(cell, dim=3, keepdim=True).square() + floor).rsqrt() for cell in (ours, theirs))
+        difference = (ours * shrink).addcmul_(theirs, -other)
+        weighted = difference * gains
+        ctx.save_for_backward(output, shrink, weighted)
+        return difference.mul_(weighted).sum() / shrink.numel()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        output, shrink, weighted = ctx.saved_tensors
+        ours = output.permute(0, 2, 3, 1)
+        along = (weighted * ours).sum(3, keepdim=True) * shrink.square()  # a change of length alone changes nothing
+        result = torch.addcmul(weighted, ours, -along).mul_(shrink * (2 * gradient / shrink.numel()))
+        return result.permute(0, 3, 1, 2).to(output.dtype), None, None, None
+
+
+def jittered(output: Tensor, target: Tensor, reach: int) -> tuple[Tensor, Tensor]:
+    """Both without `reach` rows and columns, taken from the two sides at random.
+
+    Otherwise a classifier's strides keep step with the generator's sub-pixels, which learn to please it with a grid.
+    """
+    for axis in (2, 3):
+        start = torch.randint(reach + 1, (), device=output.device)  # a tensor, so that a CUDA graph draws anew
+        kept = start + torch.arange(output.shape[axis] - reach, device=output.device)
+        output, target = output.index_select(axis, kept), target.index_select(axis, kept)
+    return output.contiguous(memory_format=torch.channels_last), target.contiguous(memory_format=torch.channels_last)
+
+
 @LOSS_REGISTRY.register(suffix=OURS)
 class LPIPSLoss(nn.Module):
     """A batch's mean LPIPS, times its weight. Features are scaled to unit length, so faint detail counts too."""
 
     perceptual = True
 
-    def __init__(self, loss_weight: Weight = 1, weights: UserPath | None = None) -> None:
+    def __init__(self, loss_weight: Weight = 1, weights: UserPath | None = None, jitter: Count = 0) -> None:
         super().__init__()
-        self.lpips, self.weight = PerceptualDistance(weights).requires_grad_(False), loss_weight
+        self.lpips, self.weight, self.jitter = PerceptualDistance(weights).requires_grad_(False), loss_weight, jitter
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
-        layers = zip(self.lpips.vgg(output), self.lpips.vgg(target), self.lpips.gains, strict=True)
+        pair = jittered(output, target, self.jitter) if self.jitter else (output, target)
+        layers = zip(*map(self.lpips.vgg, pair), self.lpips.gains, strict=True)
         # The floor keeps the gradient small where a ReLU has silenced nearly every channel.
-        return self.weight * torch.stack([layer_distances(*layer, floor=1e-6).mean() for layer in layers]).sum()
+        return self.weight * torch.stack([_UnitDistance.apply(*layer, 1e-6) for layer in layers]).sum()
+
+
+@LOSS_REGISTRY.register(suffix=OURS)
+class ResNetLoss(nn.Module):
+    """1 − the cosine between ResNet-18's features, summed over its stem and stages."""
+
+    perceptual = True
+
+    def __init__(self, loss_weight: Weight = 1, weights: UserPath | None = None, jitter: Count = 3) -> None:
+        super().__init__()
+        self.resnet, self.weight, self.jitter = load_resnet(weights), loss_weight, jitter
+
+    def forward(self, output: Tensor, target: Tensor) -> Tensor:
+        half = output.new_full((), 0.5)  # of the squared distance between unit vectors
+        layers = zip(*map(self.resnet, jittered(output, target, self.jitter)), strict=True)
+        return self.weight * torch.stack([_UnitDistance.apply(*layer, half, 1e-4) for layer in layers]).sum()

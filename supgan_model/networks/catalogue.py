@@ -72,7 +72,7 @@ OTHER_ADDRESSES = (
 """What the ablation starts from. Their hashes are not known, so users fetch them themselves."""
 
 # On the Hugging Face hub: torchvision's ImageNet weights, as timm publishes them.
-VGG = "timm/{}.tv_in1k"
+CLASSIFIER = "timm/{}.tv_in1k"
 INCEPTION = "timm/inception_v3.tv_in1k"
 HUB_ADDRESS = "https://huggingface.co/{}/resolve/main/model.safetensors"
 

@@ -10,12 +10,15 @@ from basicsr.archs import inception
 from safetensors.torch import save_file
 from skimage import data
 from torch import nn
+from torchvision.models import resnet18
+from torchvision.models.feature_extraction import create_feature_extractor
+from torchvision.transforms.functional import normalize
 
 from supgan_arch.layers.vgg import VGGFeatures
-from supgan_model.losses.perceptual import LPIPSLoss
+from supgan_model.losses.perceptual import LPIPSLoss, ResNetLoss, jittered
 from supgan_model.metrics import METRICS, Unscorable
 from supgan_model.metrics.fid import InceptionFeatures, describe_weights, frechet_distance
-from supgan_model.metrics.lpips import perceptual_distance
+from supgan_model.metrics.lpips import layer_distances, perceptual_distance
 
 CPU = torch.device("cpu")
 
@@ -68,6 +71,38 @@ def test_lpips_loss_is_the_batchs_mean_lpips(vgg, library_lpips):
     assert value.item() == pytest.approx(expected, rel=1e-4)
     (gradient,) = torch.autograd.grad(value, outputs)
     assert loss(outputs - 0.01 * gradient.sign(), targets) < value
+
+
+def test_lpips_loss_has_the_gradient_of_the_formula(vgg):
+    loss, output, target = LPIPSLoss(weights=vgg), crop(0, 32, 40)[None].requires_grad_(), crop(3, 32, 40)[None]
+    layers = zip(loss.lpips.vgg(output), loss.lpips.vgg(target), loss.lpips.gains, strict=True)
+    plain = sum(layer_distances(*layer, floor=1e-6).mean() for layer in layers)
+    ours, expected = (torch.autograd.grad(3 * value, output)[0] for value in (loss(output, target), plain))
+    assert (ours - expected).norm() < 1e-4 * expected.norm()
+
+
+def test_resnet_loss_is_the_cosine_distance_of_torchvisions_features(tmp_path):
+    torch.manual_seed(0)
+    net, output, target = resnet18(), crop(0, 64, 48)[None], crop(3, 64, 48)[None]
+    net(torch.rand(2, 3, 64, 64))  # moves BatchNorm's statistics
+    torch.save(net.state_dict(), tmp_path / "resnet.pth")
+    features = create_feature_extractor(net.eval(), ["relu", "layer1", "layer2", "layer3", "layer4"])
+    sides = (features(normalize(x, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))).values() for x in (output, target))
+    expected = sum(1 - torch.cosine_similarity(*pair).mean().item() for pair in zip(*sides, strict=True))
+    loss = ResNetLoss(2, str(tmp_path / "resnet.pth"), jitter=0)
+    assert loss(output, target).item() == pytest.approx(2 * expected, rel=1e-2)
+
+
+def test_jitter_cuts_both_pictures_alike_and_at_every_offset():
+    torch.manual_seed(0)
+    picture, corners = torch.arange(100.0).view(1, 1, 10, 10), set()
+    for _ in range(100):
+        output, target = jittered(picture, picture + 1, 2)
+        top, left = divmod(int(output[0, 0, 0, 0]), 10)
+        assert torch.equal(output, picture[..., top : top + 8, left : left + 8])
+        assert torch.equal(target, output + 1)
+        corners.add((top, left))
+    assert len(corners) == 9
 
 
 def test_lpips_loss_has_a_finite_gradient_where_all_features_are_zero(vgg):
