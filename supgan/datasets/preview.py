@@ -1,5 +1,6 @@
 """One picture of what an option file trains on."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ from supgan_model.options.files import read_options
 from supgan_model.options.recipe import BHFTM
 from supgan_model.options.registry import registered
 from supgan_model.options.schema import BHFTMOptions
+from supgan_model.options.unused import not_used, unused_in_making_pairs
 from supgan_model.preflight import check_data_options, schema_of
 
 _MARK = "gold"
@@ -49,6 +51,8 @@ def draw_preview(option_file: str, overrides: Sequence[str], output: Path | None
     if not (isinstance(options, BHFTMOptions) and options.train and isinstance(dataset, FourPatchDataset)):
         raise UserError(f"{option_file}: a preview needs BHFTMModel, a train block, and one of our training sets.")
     output = output or Path("results", f"{options.name}_preview.png")
+    for line in not_used(unused_in_making_pairs(options), file.values):
+        print(line, file=sys.stderr)
 
     seed = options.manual_seed or 0
     figure = Figure(figsize=(2.6 * max(samples, 3), 10.6), layout="constrained")

@@ -48,9 +48,7 @@ class RunSettings:
         else:
             options, absent = check_options(file, schema, training=self.training, resuming=resuming)
             self.warnings += [f"Left out, since it was not found: {line}" for line in absent]
-            self.warnings += notices(options, file.values)
-            if file.dropped:
-                self.warnings.append(f"Not used, since the block's new type lacks them: {', '.join(file.dropped)}.")
+            self.warnings += notices(options, file)
             self.values, self.unused = options.model_dump(mode="json"), unused_keys(options)
             if not self.training:
                 self.values["val"] = self.values["val"] or {"save_img": True}

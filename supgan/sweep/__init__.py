@@ -15,8 +15,8 @@ __all__ = ["sweep"]
 def sweep(plan: Plan, folder: Path, plugins: Sequence[str]) -> int:
     """Do what is left of `plan`, and report the runs that succeeded. Returns the exit status."""
     check_folder(folder)
-    for line in plan.left_out:
-        print(f"Left out of the tests, since it was not found: {line}", file=sys.stderr)
+    for line in plan.notes:
+        print(line, file=sys.stderr)
     waiting = [trial for trial in plan.trials if not trial.is_tested()]
     print(f"{len(plan.trials) - len(waiting)} of {len(plan.trials)} runs are done already.", file=sys.stderr)
     try:

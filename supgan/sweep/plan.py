@@ -15,6 +15,7 @@ from supgan_model.networks.weight_files import read_file
 from supgan_model.options.files import OptionFile, read_options
 from supgan_model.options.registry import registered
 from supgan_model.options.schema import BHFTMOptions
+from supgan_model.options.unused import notices
 from supgan_model.preflight import check_options, schema_of
 from supgan_model.training.checkpoints import Checkpoints
 from supgan_model.training.exactness import fingerprint, option_changes
@@ -33,8 +34,8 @@ class Plan:
     baselines: list[Recipe]
     trials: list[Trial]
     """Every arm's first seed comes before any second, so that a sweep that is cut short has compared something."""
-    left_out: list[str]
-    """A line for each test set that is missing."""
+    notes: list[str]
+    """A line for each test set that is missing, and for what each arm's log will say of its settings."""
 
 
 def make_plan(
@@ -49,9 +50,10 @@ def make_plan(
     _refuse_overrides(test_overrides, (*_SET_BY_SWEEP, "network_g", "path:pretrain_network_g"))
     tests = read_options(test_file, [*test_overrides, *_UNTRAINED])
     arms, problems = [], []
+    notes: list[str] = []
     for file in {os.path.realpath(file): file for file in files}.values():
         try:
-            arms.append(_arm(file, overrides, tests))
+            arms.append(_arm(file, overrides, tests, notes))
         except UserError as error:
             problems.append(str(error))
     try:
@@ -65,7 +67,8 @@ def make_plan(
     problems += filter(None, map(_other_run, seeded))
     if problems:
         raise _refusal(problems)
-    return Plan(arms, [_find_arm(name, arms) for name in baselines], [*finished, *seeded], left_out)
+    notes += [f"Left out of the tests, since it was not found: {line}" for line in left_out]
+    return Plan(arms, [_find_arm(name, arms) for name in baselines], [*finished, *seeded], notes)
 
 
 def _refuse_overrides(overrides: Sequence[str], keys: Sequence[str]) -> None:
@@ -74,11 +77,13 @@ def _refuse_overrides(overrides: Sequence[str], keys: Sequence[str]) -> None:
             raise UserError(f"{override}: a sweep gives each run its own {key}.")
 
 
-def _arm(path: str, overrides: Sequence[str], tests: OptionFile) -> Recipe:
+def _arm(path: str, overrides: Sequence[str], tests: OptionFile, notes: list[str]) -> Recipe:
     """A file that trains nothing gives only its network, which is checked with the sweep's test."""
     file = read_options(path)
     if file.values.get("train"):
-        options, _ = _checked(read_options(path, overrides), training=True)
+        file = read_options(path, overrides)
+        options, _ = _checked(file, training=True)
+        notes += [f"{options.name}: {line}" for line in notices(options, file)]
         return Recipe(path, tuple(overrides), options, _fingerprints(options, ["train"]))
     file.values |= {key: copy.deepcopy(tests.values.get(key)) for key in _OF_THE_TEST}
     file.origins |= {key: origin for key, origin in tests.origins.items() if key.split(":")[0] in _OF_THE_TEST}

@@ -28,6 +28,8 @@ class OptionFile:
     """Keys that were set for a block's earlier `type`. They stay only if the new class takes them."""
     dropped: list[str] = field(default_factory=list)
     """Those that it did not."""
+    unset: list[str] = field(default_factory=list)
+    """Keys that were left blank, or turned off, where nothing had set them."""
 
     def origin(self, key: str) -> str:
         while key and key not in self.origins:
@@ -68,6 +70,8 @@ def _merge(options: OptionFile, into: Values, values: Values, where: str, prefix
         options.of_another_type |= {prefix + key for key in into}
     options.of_another_type -= {prefix + key for key in values}
     for key, value in values.items():
+        if key not in into and (value is BLANK or (value is None and where != options.origin("model_type"))):
+            options.unset.append(prefix + key)
         if value is BLANK:
             _keep_block(options, into, key, f"{where}: {prefix}{key}")
             options.origins.setdefault(prefix + key, where)
@@ -135,7 +139,7 @@ def _add_override(options: OptionFile, override: str) -> None:
         block = block[parent]
         if not isinstance(block, dict):
             raise UserError(f"{where}: {':'.join(parents[:depth])} is a value, so it has no key {last}.")
-    if last != "type":
+    if last != "type" and last in block:
         block[last] = None  # an override replaces a block whole
     options.origins = {k: v for k, v in options.origins.items() if not k.startswith(f"{key}:")}
     _merge(options, block, {last: value}, where, key.removesuffix(last))

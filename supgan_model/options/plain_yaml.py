@@ -97,7 +97,7 @@ class _Reading:
                 break
         return sum(self.visit(child, key) for child in node.value)
 
-    def _block(self, node: yaml.Node, key: str) -> int:
+    def _block(self, node: Any, key: str) -> int:
         size = 0
         lines: dict[str, int] = {}
         for name, child in node.value:
@@ -109,6 +109,11 @@ class _Reading:
             lines[text] = line
             if child.tag == _TAG + "null" and not child.value:
                 child.tag = "blank"
+                if node.flow_style and (child.start_mark.buffer or "")[child.start_mark.pointer - 1] != ":":
+                    self.problems.append(
+                        f"{self.where}: line {line}: {text} has no value. Within {{}}, a colon needs a space after it, "
+                        "and a comma ends a value."
+                    )
             size += self.visit(name, "") + self.visit(child, inner)
         return size
 

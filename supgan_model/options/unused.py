@@ -8,7 +8,7 @@ from supgan_data.degradation.blur_kernels import KernelOptions
 from supgan_data.degradation.options import DegradationOptions
 
 from .detector import DetectorOptions
-from .files import Values
+from .files import OptionFile, Values
 from .recipe import GANTraining, Training
 from .schema import BHFTMOptions, RunOptions
 
@@ -55,14 +55,14 @@ def unused(options: RunOptions) -> Unused:
             *("train:optim_d", "train:net_d_iters", "train:net_d_init_iters"),
         ]
     if isinstance(options, BHFTMOptions):
-        found |= _unused_in_making_pairs(options)
+        found |= unused_in_making_pairs(options)
     elif isinstance(options, DetectorOptions):
         sizes = [f"{key}:image_size" for key in validation_sets]
         found["a detector is validated on whole photos, and makes no pictures"] = ["val:save_img", *sizes]
     return found
 
 
-def _unused_in_making_pairs(options: BHFTMOptions) -> Unused:
+def unused_in_making_pairs(options: BHFTMOptions) -> Unused:
     assert options.train is not None
     found = {}
     if not any(block.perceptual for block in options.train.losses.values()):
@@ -99,12 +99,26 @@ def value_at(values: object, key: str) -> Any:
     return values
 
 
-def notices(options: RunOptions, typed: Values) -> list[str]:
-    """A line for each reason why settings that the files give do nothing, and for those that would surprise."""
-    lines = []
-    for reason, keys in unused(options).items():
-        if given := [key for key in keys if value_at(typed, key) is not None]:
-            lines.append(f"Not used, since {reason}: {', '.join(given)}.")
+def not_used(keys_by_reason: Unused, typed: Values) -> list[str]:
+    """A line for each reason why settings that the files give do nothing."""
+    given = {why: [key for key in keys if value_at(typed, key) is not None] for why, keys in keys_by_reason.items()}
+    return [f"Not used, since {why}: {', '.join(keys)}." for why, keys in given.items() if keys]
+
+
+def _turn_nothing_off(file: OptionFile) -> list[str]:
+    """Losses and metrics have any names, so no schema finds a slip in one that has no block."""
+    losses = [key for key in file.unset if key.endswith("_opt") and key.split(":")[-1] not in GANTraining.model_fields]
+    metrics = [key for key in file.unset if key.rpartition(":")[0] == "val:metrics"]
+    return [key for key in losses + metrics if value_at(file.values, key) is None]
+
+
+def notices(options: RunOptions, file: OptionFile) -> list[str]:
+    """A line for each reason why settings do nothing, and for those that would surprise."""
+    lines = not_used(unused(options), file.values)
+    if file.dropped:
+        lines.append(f"Not used, since the block's new type lacks them: {', '.join(file.dropped)}.")
+    if slips := _turn_nothing_off(file):
+        lines.append(f"Not used, since there is no such block to keep or turn off: {', '.join(slips)}.")
     if (train := options.train) is None:
         return lines
     lines += _about_the_rate(train)

@@ -202,3 +202,9 @@ def test_a_signal_makes_the_run_save_and_a_plugin_reaches_it(run, started):
     assert process.wait(100) == 128 + signal.SIGTERM
     assert len(list(run.folder("a_seed0").glob("training_states/*.state"))) == 1
     assert not run.folder("a_seed1").exists()
+
+
+def test_settings_without_effect_are_named_before_the_first_run(run, started, capsys):
+    assert sweep("train:gam_opt=~", files=["a.yml"], seeds=1) == 0
+    before = capsys.readouterr().err.partition("runs are done already")[0]
+    assert "a: Not used, since there is no such block to keep or turn off: train:gam_opt." in before

@@ -10,6 +10,7 @@ import pytest
 import yaml
 from support.runs import TINY, write_photos
 
+from supgan import cli
 from supgan.basicsr_cli import main
 from supgan_data.errors import UserError
 from supgan_model.options.files import read_options
@@ -43,6 +44,10 @@ def test_only_a_tilde_turns_a_block_off(run):
         ("train: {scheduler: {milestones: [12,500, 25,500]}}", "is 12,500 one number or two?"),
         ("train: {scheduler: {milestones: [200.000]}}", "write 200.000 without its point"),
         ("train: {total_iter: 400.000}", "write 400.000 without its point"),
+        ("train:\n  optim_g: {lr:1e-5}", "line 3: lr:1e-5 has no value"),
+        ("train: {optim_g: {lr: 2,5e-4}}", "5e-4 has no value"),
+        ("train: {pixel_opt: {loss_weight=5 , type: L1Loss}}", "loss_weight=5 has no value"),
+        ("val: {metrics: {psnr: , ssim}}", "ssim has no value"),
     ],
 )
 def test_ambiguous_values_are_refused(run, text, cause):
@@ -192,3 +197,17 @@ def test_spawned_worker_that_imports_a_script_without_a_main_guard_starts_no_run
     with pytest.raises(SystemExit, match="__main__"):
         runpy.run_path("script.py")
     assert not run.folder().exists()
+
+
+def test_a_mistyped_block_that_is_turned_off_is_named(run):
+    variant(run, "train: {gam_opt: ~, grid_opt: ~, bhftm_opt: ~}\nval:\n  metrics:\n    ssim:")
+    assert run(ONE_STEP, "train:percep_opt=~", "val:metrics:psnr=~", file="mine.yml") == 0
+    assert "to keep or turn off: train:gam_opt, train:percep_opt, val:metrics:ssim." in run.log
+    assert run("train:total_iter=2", file=run.folder() / "options.yml", resume=True) == 0
+    assert "turn off" not in run.log
+
+
+def test_a_preview_names_the_degradation_settings_that_it_does_not_show(run, capsys):
+    words = "preview -opt tiny.yml --crops 1 --samples 1 --force_yml degradation=bicubic jpeg_range=[50,60]"
+    assert cli.main(words.split()) == 0
+    assert "Not used, since the degradation is bicubic: jpeg_range." in capsys.readouterr().err
