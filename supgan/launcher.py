@@ -129,7 +129,7 @@ class _Run:
         return self.model
 
     def print_warnings(self) -> None:
-        for warning in self.settings.warnings:
+        for warning in dict.fromkeys(self.settings.warnings):
             get_root_logger().warning(warning)
 
 

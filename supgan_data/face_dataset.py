@@ -12,7 +12,6 @@ from PIL import Image
 from .degradation.bicubic import reduce_bicubic
 from .errors import UserError
 from .four_patch_dataset import CropSize, FourPatchDataset, FourPatchOptions
-from .listing.celeba_lists import CONTACT_SHEET
 from .listing.celeba_partitions import ALIGNED, UNALIGNED, PartitionOptions, match_entries
 from .listing.pairing import unique_names
 from .listing.sources import Entry, list_entries
@@ -52,7 +51,7 @@ class FaceDataset(FourPatchDataset):
 
     def list_entries(self) -> Sequence[tuple[Entry, ...]]:
         options = self.options
-        entries = [e for e in list_entries(options.dataroot_gt, options.meta_info) if e.name != CONTACT_SHEET]
+        entries = list_entries(options.dataroot_gt, options.meta_info)
         if any(ALIGNED in entry.name for entry in entries):  # the full download also holds the photos unaligned
             entries = [entry for entry in entries if UNALIGNED not in entry.name]
         if partition := options.partition_names(options.dataroot_gt, entries):

@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 
 from .degradation.bicubic import reduce_bicubic
 from .errors import UserError
-from .listing.folders import find_images, require_pictures
+from .listing.folders import require_pictures, survey
 from .listing.pairing import pair_files, unique_names
 from .options import DatasetOptions, UserPath
 from .pictures.rgb import read_rgb_tensor
@@ -35,7 +35,7 @@ class ImageFolderOptions(DatasetOptions):
         found = [(key, problem) for key, root in roots.items() if root and (problem := _folder_problem(root))]
         if found or not (self.dataroot_lq and self.dataroot_gt):
             return found
-        inputs, truths = find_images(self.dataroot_lq), find_images(self.dataroot_gt)
+        inputs, truths = survey(self.dataroot_lq).files, survey(self.dataroot_gt).files
         if pairs := pair_files(inputs, truths):
             paths = [(Path(self.dataroot_lq, lq), Path(self.dataroot_gt, gt)) for lq, gt in pairs.items()]
             return [("dataroot_lq", problem)] if (problem := _scale_problem(paths, self.scale)) else []
@@ -44,7 +44,7 @@ class ImageFolderOptions(DatasetOptions):
 
 def _folder_problem(root: str) -> str | None:
     try:
-        files = require_pictures(root)
+        files = require_pictures(root).files
     except UserError as error:
         return str(error)
     for file in files:
@@ -91,9 +91,11 @@ class ImageFolderDataset(Dataset):
         if not root:
             raise UserError(f"{options.name}: needs dataroot_lq, dataroot_gt or both.")
         self.root = root
-        self.files = require_pictures(root)
+        self.files = require_pictures(root).noted(root)
         self.names = unique_names(self.files)
-        self.truths = pair_files(self.files, find_images(self.gt_root)) if self.lq_root and self.gt_root else {}
+        truths = survey(self.gt_root).noted(self.gt_root) if self.lq_root and self.gt_root else []
+        self.truths = pair_files(self.files, truths)
+        self.without_input = sorted({*truths} - {*self.truths.values()})
 
     def __len__(self) -> int:
         return len(self.files)

@@ -78,6 +78,8 @@ def _refuse_to_replace_others(args: argparse.Namespace, name: str) -> None:
     from supgan_model.scoring.records import SetScores, scores_path
 
     if not (path := scores_path(args.save, name)).exists():
+        if (table := path.with_suffix(".csv")).exists():
+            raise UserError(f"{table}: exists, and is no part of saved scores. Choose another --save or --set.")
         return
     images = SetScores.read(path).images
     outputs = [Path(image.files["output"]).parent.resolve() for image in images if "output" in image.files]
@@ -104,7 +106,7 @@ def _default_names(args: argparse.Namespace) -> list[str]:
 def _blocks(args: argparse.Namespace) -> dict[str, "MetricBlock"]:
     """The flags as the blocks of `val:metrics`, with every metric ready to run."""
     from supgan_data.errors import UserError
-    from supgan_data.listing.folders import require_pictures
+    from supgan_data.listing.folders import by_kind, require_pictures
     from supgan_model.metrics import METRICS, MetricBlock, find
 
     if args.crop_border < 0 or args.scale < 1:
@@ -112,7 +114,9 @@ def _blocks(args: argparse.Namespace) -> dict[str, "MetricBlock"]:
     for folder in filter(None, (args.folder, args.reference)):
         if folder.is_file():
             raise UserError(f"{folder}: is a file, and `supgan score` takes folders. Name the folder that holds it.")
-        require_pictures(folder)  # a mistyped folder is refused before any download
+        # A mistyped folder is refused before any download.
+        if others := require_pictures(folder, results=folder is args.folder).passed_over:
+            print(f"{folder}: passed over {by_kind(others)}.", file=sys.stderr)
     blocks = {}
     for typed in args.metrics or _default_names(args):
         kind, metric = find(typed)

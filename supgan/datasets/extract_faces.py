@@ -1,7 +1,6 @@
 """From a folder of photos to aligned face crops, with a contact sheet and lists of what was found."""
 
 import math
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,9 +10,10 @@ import numpy as np
 from tqdm import tqdm
 
 from supgan_data.errors import UserError
-from supgan_data.listing.celeba_lists import BOX_COLUMNS, CONTACT_SHEET
-from supgan_data.listing.folders import PREPARED, by_kind, is_picture_name, kind_of
+from supgan_data.listing.celeba_lists import BOX_COLUMNS
+from supgan_data.listing.folders import PREPARED, is_picture_name
 from supgan_data.listing.pairing import unique_names
+from supgan_data.pictures.formats import CONTACT_SHEET
 from supgan_data.pictures.resize import resize
 from supgan_data.pictures.rgb import read_rgb, write_rgb
 from supgan_data.storage.files import atomic_path
@@ -62,15 +62,10 @@ def list_sources(source: Path, target: Path) -> tuple[Path, list[str]]:
     for name in ("crops", CONTACT_SHEET, "boxes.txt", "no_face.txt"):
         if (target / name).exists():
             raise UserError(f"{target / name}: already exists. Name a new folder, or remove the earlier results.")
-    if source.is_file():
-        return source.parent, [source.name]
-    files = originals(str(source))
-    names = list(filter(is_picture_name, files))
-    if others := sorted({*files} - {*names}):
-        print(f"Passed over: {by_kind(Counter(map(kind_of, others)))}.", file=sys.stderr)
+    root, names = originals(str(source), is_picture_name)
     if not names:
         raise UserError(f"{source}: holds no pictures.")
-    return source, names
+    return Path(root), names
 
 
 def _batches(root: Path, names: Sequence[str], failures: list[str]) -> Iterator[dict[str, np.ndarray]]:
@@ -105,7 +100,7 @@ def _write_lines(path: Path, lines: Sequence[str]) -> None:
 
 def _box_line(name: str, face: Face) -> str:
     left, top, right, bottom = (round(float(edge)) for edge in face.box)
-    name = f"./{name}" if name.startswith("#") else name  # or the row would be a comment
+    name = f"./{name}" if name.startswith(("#", " ", '"')) else name  # or the reader would take that for syntax
     return f"{name} {left} {top} {right - left} {bottom - top}"
 
 

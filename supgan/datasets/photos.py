@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -13,13 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 from supgan_data.errors import UserError
-from supgan_data.listing.folders import (
-    PREPARED,
-    by_kind,
-    find_originals,
-    is_picture_name,
-    kind_of,
-)
+from supgan_data.listing.folders import by_kind, holds_prepared_inputs, is_input, is_prepared, survey
 from supgan_data.listing.pairing import unique_names
 from supgan_data.listing.sources import Entry, is_lmdb, list_pairs, list_root
 from supgan_data.pictures.video.formats import is_video, require_pyav
@@ -70,12 +63,8 @@ class Source:
         elif is_lmdb(path):
             self._rows = [(entry,) for entry in list_root(path)]
         else:
-            root, name = os.path.split(path) if os.path.isfile(path) else (path, None)
-            files = originals(root) if name is None else [name]
-            used = [*filter(is_picture_name, files), *filter(is_video, files)]
-            self._rows = [(Entry(root, file),) for file in used]
-            if others := sorted({*files} - {*used}):
-                print(f"Passed over: {by_kind(Counter(map(kind_of, others)))}.", file=sys.stderr)
+            root, files = originals(path, is_input)
+            self._rows = [(Entry(root, file),) for file in files]
 
     def photos(self) -> Iterator[Photo]:
         pictures = [row for row in self._rows if not is_video(row[0].file_name)]
@@ -106,14 +95,16 @@ class Source:
             raise UserError(f"{self.path}: no usable picture among {len(self._rows)} found.")
 
 
-def originals(root: str) -> list[str]:
-    """The files below `root`, without what was prepared or enlarged from them."""
-    if os.path.exists(os.path.join(root, PREPARED)) and os.path.isdir(os.path.join(root, "lq")):
-        raise UserError(f"{root}: holds pairs. Name {os.path.join(root, 'gt')}, and its inputs with --lq.")
-    files, made = find_originals(root, lambda folder: Path(root, folder, PREPARED).exists())
-    if made:
-        print(f"Passed over earlier results: {', '.join(made)}", file=sys.stderr)
-    return files
+def originals(source: str, wanted: Callable[[str], bool]) -> tuple[str, list[str]]:
+    """A folder, and the one file or the `wanted` ones in it, without what was prepared or enlarged from them."""
+    if os.path.isfile(source):
+        return os.path.dirname(source), [os.path.basename(source)]
+    if inputs := next(filter(holds_prepared_inputs, Path(source).glob("lq*")), None):
+        raise UserError(f"{source}: holds pairs. Name {inputs.with_stem('gt')}, and its inputs with --lq.")
+    files, others = survey(source, wanted, is_prepared)
+    if others:
+        print(f"Passed over: {by_kind(others)}.", file=sys.stderr)
+    return source, files
 
 
 def _frames(video: Entry) -> Iterator[Photo]:

@@ -1,6 +1,7 @@
 """Opening a run's datasets, before anything is written."""
 
 import copy
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,7 +22,23 @@ from .stock import is_for_pictures, takes_pairs
 
 
 def open_datasets(settings: RunSettings) -> dict[str, Any]:
-    """By their keys. A class from elsewhere has no schema, so it is tried."""
+    """By their keys. What they warn of is kept for the run's log, which does not exist yet."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING:
+            settings.warnings.append(record.getMessage())
+        return record.levelno < logging.WARNING
+
+    logger = logging.getLogger("basicsr")
+    logger.addFilter(keep)
+    try:
+        return _opened(settings)
+    finally:
+        logger.removeFilter(keep)
+
+
+def _opened(settings: RunSettings) -> dict[str, Any]:
+    """A class from elsewhere has no schema, so it is tried."""
     datasets = {}
     for key, block in settings.values["datasets"].items():
         dataset_class = registered(DATASET_REGISTRY, block["type"])

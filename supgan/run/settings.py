@@ -69,10 +69,16 @@ class RunSettings:
 
     def _refuse_inputs_in_own_folder(self, file: OptionFile) -> None:
         """A new run moves an old folder of its name aside, with whatever is in it."""
+        blocks = {"path": self.values["path"]} | {
+            f"datasets:{key}": one for key, one in self.values["datasets"].items()
+        }
         inside = [
-            (f"path:{key}", f"is inside {self.folder}, which this run replaces. Give the run another name")
-            for key, path in self.values["path"].items()
-            if key.startswith("pretrain") and path and self.folder.resolve() in Path(path).resolve().parents
+            (f"{prefix}:{key}", f"is inside {self.folder}, which this run replaces. Give the run another name")
+            for prefix, block in blocks.items()
+            for key, paths in block.items()
+            if key.startswith(("pretrain", "dataroot", "meta_info")) or key.endswith("_file")
+            for path in (paths if isinstance(paths, list) else [paths])
+            if isinstance(path, str) and Path(path).resolve().is_relative_to(self.folder.resolve())
         ]
         raise_problems(file, inside)
 

@@ -10,11 +10,10 @@ from itertools import count
 from pathlib import Path
 
 from supgan_data.errors import UserError
-from supgan_data.listing.folders import by_kind, find_files, is_picture_name, kind_of
+from supgan_data.listing.folders import is_input, only, survey
 from supgan_data.pictures.formats import COMPARISON_SUFFIX, FORMATS, IMAGE_SUFFIXES, format_of
 from supgan_data.pictures.video.formats import CONTAINER_SUFFIXES, VIDEO_SUFFIXES, container_of, is_video, require_pyav
 from supgan_data.pictures.video.options import VideoOptions
-from supgan_data.storage.records import enlarged_among
 
 _READ = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 _WITH_QUALITY = {suffix for name in ("JPEG", "WEBP", "AVIF", "HEIF") for suffix in FORMATS[name].suffixes}
@@ -126,27 +125,15 @@ def _find_sources(inputs: Sequence[Path], output: Path, passed_over: Counter[str
             found.setdefault(os.path.abspath(path), (path, Path(path.name)))
             continue
         prefix = Path(path.resolve().name if len(folders) > 1 else "")
-        files = [Path(name) for name in find_files(path)]
-        if not path.resolve().is_relative_to(results):  # earlier results inside the input folder are no inputs
-            files = [name for name in files if not (path / name).parent.resolve().is_relative_to(results)]
-        earlier = enlarged_among(path, files, results)
-        files = [name for name in files if name not in earlier]
-        names = [name for name in files if _is_input(name)]
-        others = Counter(kind_of(name.name) for name in files if not _is_input(name))
-        others += Counter({"made by an earlier run": len(earlier)})
+        names, others = survey(path, is_input, lambda sub: sub.resolve() == results)
         if not names:
-            only = f", only {by_kind(others)}" if others else ""
             raise UserError(
-                f"{path}: holds no pictures or videos{only}. These endings count: {' '.join(sorted(_READ))}"
+                f"{path}: holds no pictures or videos{only(others)}. These endings count: {' '.join(sorted(_READ))}"
             )
         passed_over.update(others)
         for name in names:
             found.setdefault(os.path.abspath(path / name), (path / name, prefix / name))
     return dict(found.values())
-
-
-def _is_input(name: Path) -> bool:
-    return is_picture_name(name.name) or is_video(name)
 
 
 def numbered_names(path: Path) -> Iterator[Path]:

@@ -10,7 +10,6 @@ from supgan_data.errors import UserError
 
 PARTITIONS = ("train", "val", "test")
 BOX_COLUMNS = ("x_1", "y_1", "width", "height")
-CONTACT_SHEET = "contact_sheet.jpg"
 Box = tuple[float, ...]
 
 
@@ -72,6 +71,9 @@ def _rows(path: str | Path, columns: Sequence[str]) -> list[tuple[int, str, list
         rows.append((number, name.replace("\\", "/"), values))
         spellings += [(number, cell) for cell in numbers]
     _check_unambiguous(path, spellings)
+    bare = [(number, name) for number, name, _ in rows if "." not in name]
+    if bare and 2 * len(bare) <= len(rows):  # such as a spreadsheet's row of totals
+        raise UserError(f"{path}, line {bare[0][0]}: {bare[0][1]} is no file name, as the others are. Remove that row.")
     return rows
 
 
@@ -96,4 +98,6 @@ def read_boxes(path: str | Path) -> dict[str, list[Box]]:
         if min(box[2:]) < 0:
             raise UserError(f"{path}, line {number}: the box of {name} has a negative size.")
         boxes.setdefault(name, []).extend([tuple(box)] if min(box[2:]) > 0 else [])
+    if 0 < max((side for rows in boxes.values() for box in rows for side in box[2:]), default=0) <= 1:
+        raise UserError(f"{path}: its boxes are shares of a picture's size, as in YOLO's files. Give them in pixels.")
     return boxes

@@ -1,35 +1,38 @@
 """Finding the files and pictures in a folder."""
 
 import errno
+import logging
 import os
 import stat
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from supgan_data.errors import UserError
-from supgan_data.pictures.formats import COMPARISON_SUFFIX, IMAGE_SUFFIXES, LEFT_OUT_SHEET
-from supgan_data.storage.records import HIDDEN, enlarged_among
+from supgan_data.pictures.formats import COMPARISON_SUFFIX, CONTACT_SHEET, IMAGE_SUFFIXES, LEFT_OUT_SHEET
+from supgan_data.pictures.video.formats import holds_video
+from supgan_data.storage.records import enlarged_among
 
 PREPARED = ".supgan-prepared"
 """A file in each folder that `supgan prepare` or `supgan faces extract` wrote."""
-_OWN_SHEETS = (COMPARISON_SUFFIX, LEFT_OUT_SHEET)
 _CLUTTER = frozenset(
     {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found", "Thumbs.db", "desktop.ini"}
 )
+_NOT_COUNTED = ("meta_info.txt", "lock.mdb")
 
 
 def find_files(root: str | Path) -> list[str]:
     """The files at any depth below `root`, as sorted relative paths with forward slashes.
 
-    Hidden files and folders, and what systems leave in folders, are left out. Links are followed, each folder once;
-    one that leads round in a circle is passed over.
+    Hidden files and folders, and what systems leave in folders, are left out. Links are followed, each folder once
+    and under its own name if it has one there; a link that leads round in a circle is passed over.
     """
     if not os.path.isdir(root):
         raise UserError(f"{root}: no such folder.")
     found: list[str] = []
     seen: set[str] = set()
-    pending = [""]
+    pending = deque([""])
     while pending:
         prefix = pending.pop()
         folder = os.path.realpath(os.path.join(root, prefix))
@@ -43,7 +46,7 @@ def find_files(root: str | Path) -> list[str]:
                 if _is_file(entry):
                     found.append(prefix + entry.name)
                 elif os.path.isdir(entry):
-                    pending.append(f"{prefix}{entry.name}/")
+                    (pending.appendleft if entry.is_symlink() else pending.append)(f"{prefix}{entry.name}/")
     return sorted(found)
 
 
@@ -55,44 +58,85 @@ def _is_file(entry: os.DirEntry[str]) -> bool:
         return error.errno != errno.ELOOP
 
 
-def find_images(root: str | Path) -> list[str]:
-    """Those of `find_files` that are named as pictures."""
-    return [name for name in find_files(root) if is_picture_name(name)]
-
-
-def find_originals(root: str, is_made: Callable[[Path], bool]) -> tuple[list[str], list[str]]:
-    """`find_files` without what `supgan upscale` wrote or subfolders that `is_made`, and the folders of those."""
-    files = find_files(root)
-    folders = {folder for name in {*map(os.path.dirname, files)} for folder in (Path(name), *Path(name).parents)}
-    made = tuple(f"{folder.as_posix()}/" for folder in folders - {Path()} if is_made(folder))
-    suspects = tuple(f"{folder.as_posix()}/" for folder in folders - {Path()} if Path(root, folder, HIDDEN).is_dir())
-    enlarged = enlarged_among(Path(root), [Path(file) for file in files if file.startswith(suspects)])
-    dropped = {file for file in files if file.startswith(made)} | {path.as_posix() for path in enlarged}
-    return [file for file in files if file not in dropped], sorted({*map(os.path.dirname, dropped)})
+def _sheet(name: str) -> str | None:
+    """Which of our own sheets it is. They are neither inputs nor results."""
+    if name.endswith(COMPARISON_SUFFIX):
+        return COMPARISON_SUFFIX
+    return base if (base := os.path.basename(name)) in (LEFT_OUT_SHEET, CONTACT_SHEET) else None
 
 
 def is_picture_name(name: str) -> bool:
-    """False for a hidden file, and for our own sheets, which are neither inputs nor results."""
-    if os.path.basename(name).startswith(".") or name.endswith(_OWN_SHEETS):
+    if os.path.basename(name).startswith(".") or _sheet(name):
         return False
     return os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES
 
 
-def require_pictures(root: str | Path) -> list[str]:
-    files = find_images(root)
-    if not files and Path(root, "data.mdb").is_file():
+def is_input(path: str) -> bool:
+    """Whether it is a picture or a video."""
+    return is_picture_name(path) or holds_video(path)
+
+
+def is_prepared(folder: Path) -> bool:
+    return (folder / PREPARED).exists()
+
+
+def holds_prepared_inputs(folder: Path) -> bool:
+    return folder.name in ("lq", "lq.lmdb") and is_prepared(folder.parent)
+
+
+class Survey(NamedTuple):
+    files: list[str]
+    passed_over: Counter[str]
+    """How many other files there are of each kind."""
+
+    def noted(self, root: str | Path) -> list[str]:
+        """The files, once the others are counted in the log."""
+        if self.passed_over:
+            logging.getLogger("basicsr").warning("%s: passed over %s.", root, by_kind(self.passed_over))
+        return self.files
+
+
+def survey(
+    root: str | Path,
+    wanted: Callable[[str], bool] = is_picture_name,
+    is_made: Callable[[Path], bool] | None = holds_prepared_inputs,
+) -> Survey:
+    """Those of `find_files` whose paths are `wanted`.
+
+    What was made from other pictures is no original: the results of `supgan upscale`, and subfolders that `is_made`.
+    With None, both count like any other file.
+    """
+    names, made = find_files(root), set()
+    if is_made is not None:
+        folders = {folder for name in {*map(os.path.dirname, names)} for folder in (Path(name), *Path(name).parents)}
+        prefixes = tuple(f"{folder.as_posix()}/" for folder in folders - {Path()} if is_made(root / folder))
+        made = {name for name in names if name.startswith(prefixes)} | enlarged_among(Path(root), folders, names)
+    found = Survey([], Counter())
+    for name in names:
+        if name in made:
+            found.passed_over["made by an earlier run"] += 1
+        elif wanted(os.path.join(root, name)):
+            found.files.append(name)
+        elif os.path.basename(name) not in _NOT_COUNTED:
+            found.passed_over[_sheet(name) or os.path.splitext(name)[1].lower() or "without an ending"] += 1
+    return found
+
+
+def require_pictures(root: str | Path, *, results: bool = False) -> Survey:
+    """The originals, or with `results` every picture."""
+    found = survey(root, is_made=None) if results else survey(root)
+    if not found.files and Path(root, "data.mdb").is_file():
         raise UserError(f"{root}: is an LMDB, which only training sets can be. Name a folder of pictures.")
-    if not files:
-        raise UserError(f"{root}: holds no pictures.")
-    return files
-
-
-def kind_of(name: str) -> str:
-    """What a file that is passed over is counted as."""
-    own = next((ending for ending in _OWN_SHEETS if name.endswith(ending)), None)
-    return own or os.path.splitext(name)[1].lower() or "without an ending"
+    if not found.files:
+        raise UserError(f"{root}: holds no pictures{only(found.passed_over)}.")
+    return found
 
 
 def by_kind(kinds: Counter[str]) -> str:
     """Such as "12 .cr2, 1 .pdf"."""
     return ", ".join(f"{number} {kind}" for kind, number in kinds.most_common())
+
+
+def only(kinds: Counter[str]) -> str:
+    """To follow "holds no pictures"."""
+    return f", only {by_kind(kinds)}" if kinds else ""

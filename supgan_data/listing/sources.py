@@ -17,7 +17,7 @@ from supgan_data.errors import UserError
 from supgan_data.pictures.rgb import read_rgb
 from supgan_data.storage.files import read_bytes
 
-from .folders import PREPARED, find_originals, is_picture_name
+from .folders import is_picture_name, survey
 from .pairing import pair_files
 
 # BasicSR's lists may follow a name with its shape and a compression level: "a.png (480,480,3) 1".
@@ -92,18 +92,9 @@ class Entry(NamedTuple):
         return bytes(content)
 
 
-def _originals(root: str) -> list[str]:
-    """Enlarged pictures and degraded inputs are no ground truth."""
-
-    files, made = find_originals(root, lambda sub: sub.name == "lq" and Path(root, sub.parent, PREPARED).exists())
-    if made:
-        logging.getLogger("basicsr").warning("%s: passed over results of supgan in %s", root, ", ".join(made))
-    return files
-
-
 def list_root(root: str) -> list[Entry]:
     if not is_lmdb(root):
-        files = _originals(root)
+        files = survey(root, lambda path: is_picture_name(path) or os.path.basename(path) == "data.mdb").noted(root)
         databases = [os.path.join(root, os.path.dirname(name)) for name in files if name.endswith("/data.mdb")]
         pictures = [Entry(root, name) for name in filter(is_picture_name, files)]
         return pictures + [entry for database in databases for entry in list_root(database)]
@@ -126,7 +117,10 @@ def list_pairs(
     inputs: dict[Entry, Entry] = {}
     for gt_root, lq_root in zip(gt_roots, lq_roots, strict=True):
         if truths := [row[0] for row in rows if len(row) == 1 and row[0].root == gt_root]:
-            inputs |= _inputs_by_name(truths, list_root(lq_root), template)
+            inputs |= _inputs_by_name(truths, there := list_root(lq_root), template)
+            if not meta_info and (spare := sorted({*there} - {*inputs.values()})):
+                message = "%s: passed over %d with no ground truth, such as %s."
+                logging.getLogger("basicsr").warning(message, lq_root, len(spare), spare[0].name)
     if lone := [row[0] for row in rows if len(row) == 1 and row[0] not in inputs]:
         others = f", nor have {len(lone) - 1:,} more" if len(lone) > 1 else ""
         raise UserError(f"{lone[0]}: has no single input of that name in {', '.join(lq_roots)}{others}.")

@@ -9,7 +9,7 @@ unfinished/  the frames of videos that are not yet whole
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -84,15 +84,16 @@ def read_record(root: Path, path: Path) -> Record | None:
     return record if intact else None
 
 
-def enlarged_among(folder: Path, files: Sequence[Path], output: Path | None = None) -> set[Path]:
-    """Those that a run wrote into a subfolder, or into `output`. Results that are named as the input are inputs."""
-    roots = {root for parent in {name.parent for name in files} for root in (parent, *parent.parents)}
-    if folder.resolve() != output:
-        roots.discard(Path())
-    roots = {root for root in roots if (folder / root / HIDDEN).is_dir()}
-    return {
-        name
-        for root in roots
-        for name in files
-        if name.is_relative_to(root) and read_record(folder / root, folder / name)
-    }
+def enlarged_among(top: Path, folders: Iterable[Path], files: Sequence[str]) -> set[str]:
+    """Those that a run wrote into one of the `folders` below `top`, or into `top` itself from an input in it.
+
+    Other results in `top` are what the user asked for by naming it.
+    """
+    found = set()
+    for folder in (folder for folder in folders if (top / folder / HIDDEN).is_dir()):
+        for name in (name for name in files if Path(name).is_relative_to(folder)):
+            if record := read_record(top / folder, top / name):
+                beside_its_input = not record.source.startswith("../") and (top / record.source).exists()
+                if folder != Path() or beside_its_input:
+                    found.add(name)
+    return found

@@ -26,8 +26,8 @@ def score_folder(
     folder: Path, references: Path | None, *, blocks: Blocks, device: torch.device, scale: int, name: str
 ) -> SetScores:
     """Score each picture against the reference of its name. FID needs no pairs, and compares the whole folders."""
-    files = _pictures(folder, references)
-    reference_files = _pictures(references, folder) if references else []
+    files = _pictures(folder, references, results=True)
+    reference_files = _pictures(references, folder, results=False) if references else []
     pairs = pair_files(files, reference_files)
     scorer = Scorer(blocks, device)
     paired = [key for key, block in scorer.of_pictures.items() if block.metric.needs_reference]
@@ -77,9 +77,9 @@ def score_folder(
     return scores
 
 
-def _pictures(folder: Path, other: Path | None) -> list[str]:
+def _pictures(folder: Path, other: Path | None, results: bool) -> list[str]:
     """Those in `folder`, without those of the `other` folder if that lies inside it."""
-    files = require_pictures(folder)
+    files = require_pictures(folder, results=results).files
     if other and folder.resolve() in other.resolve().parents:
         inside = other.resolve().relative_to(folder.resolve())
         files = [file for file in files if not Path(file).is_relative_to(inside)]

@@ -72,6 +72,7 @@ def score_dataset(
     scores = scorer.result(
         name, engine.generator.scale, [shares[index % world][index // world] for index in range(len(dataset))], features
     )
+    scores.missing = list(getattr(dataset, "without_input", ()))
     if rank == 0:
         for line in scores.omissions():
             logging.getLogger("basicsr").warning("%s: %s", name, line)

@@ -61,7 +61,7 @@ class Scorer:
 
     def result(self, name: str, scale: int, images: list[ImageScores], features: Sequence[Features]) -> SetScores:
         """The whole set's scores, from every process's records and features."""
-        infos = {}
+        infos, read = {}, [image for image in images if not image.error]
         for metric, block in self.blocks.items():
             info = infos[metric] = MetricInfo(block.lower_is_better, block.settings)
             if metric in self.of_sets:
@@ -73,7 +73,7 @@ class Scorer:
                 else:
                     weights = describe_weights(block.weights, self.device)
                     info.note = f"{len(outputs)} pictures against {len(references)}; {weights}"
-            elif block.metric.needs_reference and not any(metric in one.scores | one.skipped for one in images):
+            elif block.metric.needs_reference and read and not any(metric in one.scores | one.skipped for one in read):
                 info.note = "needs references"
             else:
                 info.note = _convention(block)

@@ -14,7 +14,7 @@ from PIL import Image
 from support.datasets import dataset
 
 from supgan.cli import main
-from supgan_data.listing.folders import find_images
+from supgan_data.listing.folders import survey
 from supgan_data.listing.sources import list_pairs
 from supgan_data.pictures.rgb import read_rgb, write_rgb
 
@@ -57,7 +57,7 @@ def test_poor_tiles_are_left_out_counted_and_shown(capsys):
     assert main(["prepare", "in", "out", *WHOLE]) == 0
     assert counts(capsys.readouterr().out) == {"flat": 1, "blurred": 2, "badly": 2, "duplicate": 2}
     kept = ["canyon", "dogs", "good-jpeg", "sharp-subject", "stream"]
-    assert [name.split("_")[1] for name in find_images("out")] == kept  # and the sheet is never trained on
+    assert [name.split("_")[1] for name in survey("out").files] == kept  # and the sheet is never trained on
     assert len(Path("out/meta_info.txt").read_text().splitlines()) == 5
     sky = cv2.resize(read_rgb("in/x-sky.png"), (128, 128), interpolation=cv2.INTER_AREA)
     assert np.array_equal(read_rgb("out/supgan_left_out.png")[32:160, 8:136], sky)
@@ -132,11 +132,11 @@ def test_videos_give_their_distinct_frames_and_codecs_damage_the_inputs(capsys):
     Path("in/cut.mp4").write_bytes(b"no video")
     frames = [frame_of(pixels / 255) for pixels in (first, second, first)]
     clip(Path("in/clip.mkv"), frames, [0, 1000, 2000], codec="ffv1", pix_fmt="yuv444p")
-    assert main(["prepare", "in/clip.mkv", "tiles", "--size", "128"]) == 0 and len(find_images("tiles")) == 2
+    assert main(["prepare", "in/clip.mkv", "tiles", "--size", "128"]) == 0 and len(survey("tiles").files) == 2
     for target, flags in {"plain": [], "coded": ["--video-codecs"]}.items():
         assert main(["prepare", "in", target, "--pairs", "--degradation", "bicubic", *flags]) == 0
     assert "Skipped in/cut.mp4" in capsys.readouterr().err.replace("\\", "/")
-    assert find_images("coded/gt") == ["clip.mkv_00000000.png", "clip.mkv_00001000.png", "clip.png"]
+    assert survey("coded/gt").files == ["clip.mkv_00000000.png", "clip.mkv_00001000.png", "clip.png"]
     assert np.abs(read_rgb("coded/gt/clip.mkv_00001000.png") - second.astype(int)).max() <= 2
     plain, coded = (read_rgb(f"{target}/lq/clip.png").astype(int) for target in ("plain", "coded"))
     assert 1 < np.abs(coded - plain).mean() < 15

@@ -34,7 +34,7 @@ def offline(monkeypatch, tmp_path):
             raise UserError(f"cannot download {source}.")
         return find_hub_weights(source)
 
-    for module in ("networks.vgg", "metrics.fid"):
+    for module in ("networks.classifiers", "metrics.fid"):
         monkeypatch.setattr(f"supgan_model.{module}.find_hub_weights", local_only)
     perceptual_distance.cache_clear()
     monkeypatch.chdir(tmp_path)
@@ -103,11 +103,11 @@ def test_only_results_count_as_results(tmp_path, capsys):
     clean = score(capsys, "out", "--reference", "gt", *flags)
     assert "2 of 2 pictures" in clean.out
     shutil.copy("out/0_out.png", "out/0_out.png.compare.png")
-    assert score(capsys, "out", "--reference", "gt", *flags) == clean
+    assert score(capsys, "out", "--reference", "gt", *flags) == (clean.out, "out: passed over 1 .compare.png.\n")
     shutil.copytree("gt", "out/truth")
-    assert score(capsys, "out", "--reference", "out/truth", *flags) == clean
+    assert score(capsys, "out", "--reference", "out/truth", *flags).out == clean.out
     shutil.copytree("out", "gt/made", ignore=shutil.ignore_patterns("truth"))
-    assert score(capsys, "gt/made", "--reference", "gt", *flags) == clean
+    assert score(capsys, "gt/made", "--reference", "gt", *flags).out == clean.out
 
 
 def test_saving_replaces_only_the_same_folders_scores(tmp_path, capsys):
@@ -196,3 +196,21 @@ def test_learned_metrics_are_those_of_a_test_run(tmp_path, capsys):
     assert min(tested.means.values()) > 0
     assert f"2 pictures against 2; Inception weights {files['inception']} (not comparable" in printed.err
     assert printed.err.count("2 of 2 pictures") == 2
+
+
+def test_other_files_are_counted_and_a_users_table_is_kept(tmp_path, capsys):
+    make_folders(tmp_path, 16, 16)
+    (tmp_path / "out/2_out.exr").touch()
+    flags = ["out", "--reference", "gt", "--metrics", "psnr"]
+    assert "out: passed over 1 .exr." in score(capsys, *flags).err
+    (tmp_path / "scores").mkdir()
+    (tmp_path / "scores/out.csv").write_text("mine")
+    assert "out.csv: exists" in score(capsys, *flags, "--save", ".", status=1).err
+    assert (tmp_path / "scores/out.csv").read_text() == "mine"
+
+
+def test_unreadable_results_are_not_blamed_on_missing_references(tmp_path, capsys):
+    make_folders(tmp_path, 16, 16)
+    for path in (tmp_path / "out").iterdir():
+        path.write_bytes(b"")
+    assert "0 of 2 pictures; RGB" in score(capsys, "out", "--reference", "gt", "--metrics", "psnr", status=1).out

@@ -5,7 +5,7 @@ import pytest
 
 from supgan_data.errors import UserError
 from supgan_data.listing.celeba_lists import read_boxes
-from supgan_data.listing.folders import find_files
+from supgan_data.listing.folders import PREPARED, find_files, is_input, survey
 from supgan_data.listing.sources import list_pairs, list_root
 
 
@@ -66,4 +66,36 @@ def test_boxes_may_have_decimals(tmp_path, text, box):
 def test_what_may_be_thousands_is_not_guessed(tmp_path, cell):
     (tmp_path / "boxes.csv").write_text(f"a.jpg;5;20;30;40\nb.jpg;{cell};20;30;40")
     with pytest.raises(UserError, match=f"line 2: {cell} could be 1622"):
+        read_boxes(tmp_path / "boxes.csv")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs links")
+def test_a_folder_keeps_its_own_name_beside_a_link_to_it(tmp_path):
+    touch(tmp_path / "real", "a.png")
+    (tmp_path / "alias").symlink_to("real")
+    assert find_files(tmp_path) == ["real/a.png"]
+
+
+def test_typescript_and_our_sheets_are_no_inputs(tmp_path):
+    root = touch(tmp_path / "in", "a.png", "contact_sheet.jpg", "my_contact_sheet.jpg", "meta_info.txt")
+    (tmp_path / "in/app.ts").write_text("Graph.draw();")
+    (tmp_path / "in/film.ts").write_bytes(b"G@\0\x10".ljust(188, b"\xff"))
+    assert survey(root, is_input) == (["a.png", "film.ts", "my_contact_sheet.jpg"], {".ts": 1, "contact_sheet.jpg": 1})
+
+
+def test_prepared_inputs_in_an_lmdb_are_no_ground_truth(tmp_path):
+    root = touch(tmp_path / "pairs", PREPARED)
+    for name in ("gt.lmdb", "lq.lmdb"):
+        with lmdb.open(os.path.join(root, name)) as database, database.begin(write=True) as transaction:
+            transaction.put(b"a", b"picture")
+    assert [os.path.basename(entry.root) for entry in list_root(root)] == ["gt.lmdb"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("a.jpg,5,20,30,40\nTotal,5,20,30,40", "line 2: Total is no file name"), ("a.jpg .5 .5 .2 .3", "in pixels")],
+)
+def test_totals_and_shares_are_no_boxes(tmp_path, text, cause):
+    (tmp_path / "boxes.csv").write_text(text)
+    with pytest.raises(UserError, match=cause):
         read_boxes(tmp_path / "boxes.csv")

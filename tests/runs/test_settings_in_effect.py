@@ -211,3 +211,23 @@ def test_a_preview_names_the_degradation_settings_that_it_does_not_show(run, cap
     words = "preview -opt tiny.yml --crops 1 --samples 1 --force_yml degradation=bicubic jpeg_range=[50,60]"
     assert cli.main(words.split()) == 0
     assert "Not used, since the degradation is bicubic: jpeg_range." in capsys.readouterr().err
+
+
+def test_the_log_counts_what_a_set_passes_over(run):
+    write_photos(run.root / "lq", size=(18, 16))
+    (run.root / "photos/fig.png").rename(run.root / "photos/fig.CR2")
+    write_photos(run.root / "val_lq", 1, (10, 8))
+    assert cli.main(["upscale", "val", "-o", "val/large"]) == 0
+    assert cli.main(["upscale", "photos", "-o", "photos", "--format", "jpg", "--scale", "1"]) == 0
+    assert run(ONE_STEP, "datasets:train:dataroot_lq=lq", "datasets:val:dataroot_lq=val_lq") == 0
+    log = next(run.folder().glob("*.log")).read_text(encoding="utf-8")
+    assert "photos: passed over 4 made by an earlier run, 1 .cr2." in log and "4 training pictures" in log
+    assert "lq: passed over 1 with no ground truth, such as fig.png." in log
+    assert "val: passed over 2 made by an earlier run." in log
+    assert "The reference dogs.png has no result." in log and "1 of 2 pictures" in log
+
+
+def test_a_run_does_not_move_its_own_pictures_aside(run, capsys):
+    write_photos(run.folder() / "held_out", 2, (40, 32))
+    assert run("datasets:val:dataroot_gt=experiments/tiny/held_out") == 1
+    assert "dataroot_gt: is inside" in capsys.readouterr().err and (run.folder() / "held_out").is_dir()

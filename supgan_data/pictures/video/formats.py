@@ -1,6 +1,7 @@
 """The video containers and codecs: their suffixes, and what each can hold."""
 
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -105,6 +106,14 @@ DEMUXERS = "mov,matroska,avi,mpegts,mpeg,mpegvideo,asf,flv,ogg,dv"
 
 def is_video(path: str | Path) -> bool:
     return Path(path).suffix.lower() in VIDEO_SUFFIXES
+
+
+def holds_video(path: str | Path) -> bool:
+    """For files that are found in a folder. TypeScript has the endings of MPEG-TS, whose first packets hold zeros."""
+    if Path(path).suffix.lower() in (".ts", ".mts"):
+        with suppress(OSError), open(path, "rb") as file:  # one that cannot be read is named when its turn comes
+            return b"\0" in file.read(4096)
+    return is_video(path)
 
 
 def require_pyav(path: str | Path) -> None:
