@@ -15,6 +15,7 @@ from .listing.celeba_partitions import ALIGNED, PartitionOptions, bare_name, mat
 from .listing.sources import list_root
 from .options import Number, UserPath
 from .pictures.resize import resize
+from .pictures.rgb import SampleReader
 
 _ZOOMS = (0.4, 1.0)
 _BACKGROUND = (123, 117, 104)  # zero, to the network
@@ -65,9 +66,9 @@ class FaceBoxDataset(Dataset[dict[str, Any]]):
     def __len__(self) -> int:
         return len(self.samples)
 
-    def read(self, index: int) -> tuple[np.ndarray, torch.Tensor]:
+    def read(self, index: int, reader: SampleReader | None = None) -> tuple[np.ndarray, torch.Tensor]:
         entry, rows = self.samples[index]
-        image, boxes = entry.read(), torch.tensor(rows)
+        image, boxes = entry.read(reader), torch.tensor(rows)
         boxes[:, :2] += boxes[:, 2:] / 2
         if ((boxes[:, :2] < 0) | (boxes[:, :2] > torch.tensor(image.shape[1::-1]))).any():
             raise UserError(f"{entry}: its box in {self.options.box_file} lies outside the picture.")
@@ -79,7 +80,8 @@ class FaceBoxDataset(Dataset[dict[str, Any]]):
         skipped: list[str] = []
         for offset in range(len(self)):
             try:
-                return self._placed(*self.read((index + offset) % len(self))) | {"skipped": "\n".join(skipped)}
+                sample = self._placed(*self.read((index + offset) % len(self), reader := SampleReader()))
+                return sample | {"skipped": "\n".join(skipped + reader.skipped)}
             except UserError as error:
                 skipped.append(" ".join(str(error).splitlines()))
         raise UserError(f"{self.options.dataroot_gt}: no usable picture among {len(self)}. {skipped[0]}")

@@ -15,6 +15,7 @@ from .four_patch_dataset import CropSize, FourPatchDataset, FourPatchOptions
 from .listing.celeba_partitions import ALIGNED, UNALIGNED, PartitionOptions, match_entries
 from .listing.pairing import unique_names
 from .listing.sources import Entry, list_entries
+from .pictures.rgb import SampleReader
 
 _WHERE_TO_GET_FACES = (
     "Name the folder of CelebA (https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html), "
@@ -58,8 +59,8 @@ class FaceDataset(FourPatchDataset):
             entries = list(match_entries(entries, partition[1], partition[0]).values())
         return [(entry,) for entry in entries[: options.limit]]
 
-    def load(self, entry: Entry) -> np.ndarray:
-        picture, size = entry.read(), self.options.gt_size
+    def load(self, entry: Entry, reader: SampleReader) -> np.ndarray:
+        picture, size = entry.read(reader), self.options.gt_size
         height, width = picture.shape[:2]
         side = min(height, width)
         if side < size:
@@ -78,6 +79,7 @@ class FaceDataset(FourPatchDataset):
         if self.options.phase == "train":
             return super().__getitem__(index)
         (entry,) = self.entries[index]
-        gt = torch.tensor(self.load(entry)).permute(2, 0, 1).float()
+        gt = torch.tensor(self.load(entry, reader := SampleReader())).permute(2, 0, 1).float()
         lq = reduce_bicubic(gt, self.options.scale).clamp(0, 255).round()
-        return {"lq": lq / 255, "gt": gt / 255, "lq_path": str(entry), "gt_path": str(entry)}
+        paths = {"lq_path": str(entry), "gt_path": str(entry)}
+        return {"lq": lq / 255, "gt": gt / 255, "skipped": "\n".join(reader.skipped)} | paths

@@ -15,7 +15,7 @@ from .errors import UserError
 from .listing.folders import require_pictures, survey
 from .listing.pairing import pair_files, unique_names
 from .options import DatasetOptions, UserPath
-from .pictures.rgb import read_rgb_tensor
+from .pictures.rgb import SampleReader, as_tensor, read_rgb_tensor
 
 _PAIRS_TRIED = 20
 
@@ -101,9 +101,19 @@ class ImageFolderDataset(Dataset):
         return len(self.files)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        file = self.files[index]
+        reader = SampleReader()
+        return self._sample(self.files[index], reader) | {"skipped": "\n".join(reader.skipped)}
+
+    def _sample(self, file: str, reader: SampleReader) -> dict[str, Any]:
         path = os.path.join(self.root, file)
-        picture = read_rgb_tensor(path)
+        if self.lq_root and self.gt_root:
+            if file not in self.truths:
+                raise UserError(f"{path}: has no ground truth of that name in {self.gt_root}.")
+            gt_path = os.path.join(self.gt_root, self.truths[file])
+            gt, lq = (as_tensor(reader.read(one)) for one in (gt_path, path))
+            gt = fit_reference(gt, [side * self.scale for side in lq.shape[1:]], self.scale)
+            return {"lq": lq / 255, "gt": gt / 255, "lq_path": path, "gt_path": gt_path}
+        picture = as_tensor(reader.read(path))
         if not self.lq_root:
             height, width = (side - side % self.scale for side in picture.shape[1:])
             if not height or not width:
@@ -111,13 +121,7 @@ class ImageFolderDataset(Dataset):
             gt = picture[:, :height, :width].float()
             lq = reduce_bicubic(gt, self.scale).clamp(0, 255).round()
             return {"lq": lq / 255, "gt": gt / 255, "lq_path": path, "gt_path": path}
-        if not self.gt_root:
-            return {"lq": picture / 255, "lq_path": path}
-        if file not in self.truths:
-            raise UserError(f"{path}: has no ground truth of that name in {self.gt_root}.")
-        gt_path = os.path.join(self.gt_root, self.truths[file])
-        gt = fit_reference(read_rgb_tensor(gt_path), [side * self.scale for side in picture.shape[1:]], self.scale)
-        return {"lq": picture / 255, "gt": gt / 255, "lq_path": path, "gt_path": gt_path}
+        return {"lq": picture / 255, "lq_path": path}
 
 
 def fit_reference(reference: Tensor, size: Sequence[int], scale: int) -> Tensor:

@@ -20,6 +20,7 @@ from .edges import edge_share
 from .errors import UserError
 from .listing.sources import Entry, list_entries, list_pairs
 from .options import Count, LoaderOptions, Number, Range, UserPath, Weight
+from .pictures.rgb import SampleReader
 
 Roots = Annotated[list[UserPath], Field(min_length=1), BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
 CropSize = Annotated[int, Field(ge=8, le=4096), Number]
@@ -86,7 +87,7 @@ class FourPatchDataset(Dataset[dict[str, Any]]):
 
     A sample has `gt` (3, C, C) uint8 RGB, the `offset` (2,) of the loss's crop within it in input pixels, that
     crop's side `gt_size` and `edge_share`, and either three kernels or a ready-made `lq`. `skipped` names, one a
-    line, the files that were passed over on the way to it.
+    line, the files and frames that were passed over on the way to it.
     """
 
     Options: ClassVar[type[FourPatchOptions]] = FourPatchOptions
@@ -96,6 +97,7 @@ class FourPatchDataset(Dataset[dict[str, Any]]):
         self.options = self.Options.model_validate(opt)
         self.entries = self.list_entries()
         self._known: dict[int, list[np.ndarray] | str] = {}
+        self._unread: dict[int, list[str]] = {}
         self._cache_room = self.options.cache_mb * 2**20
         reasons = []
         for index in range(len(self)):
@@ -111,9 +113,9 @@ class FourPatchDataset(Dataset[dict[str, Any]]):
             return list_pairs(options.dataroot_gt, options.dataroot_lq, options.meta_info, options.filename_tmpl)
         return [(entry,) for entry in list_entries(options.dataroot_gt, options.meta_info)]
 
-    def load(self, entry: Entry) -> np.ndarray:
+    def load(self, entry: Entry, reader: SampleReader) -> np.ndarray:
         """(H, W, 3) uint8 RGB."""
-        return entry.read()
+        return entry.read(reader)
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -127,7 +129,8 @@ class FourPatchDataset(Dataset[dict[str, Any]]):
             if len(skipped) == len(self):
                 raise self._nothing_usable(list(skipped.values()))
             index = random.randrange(len(self))
-        return self._sample(pictures) | {"gt_path": str(self.entries[index][0]), "skipped": "\n".join(skipped.values())}
+        lines = [*skipped.values(), *self._unread.get(index, ())]
+        return self._sample(pictures) | {"gt_path": str(self.entries[index][0]), "skipped": "\n".join(lines)}
 
     def _nothing_usable(self, reasons: list[str]) -> UserError:
         summary = f"{', '.join(self.options.dataroot_gt)}: no usable picture among {len(self)} found."
@@ -139,7 +142,8 @@ class FourPatchDataset(Dataset[dict[str, Any]]):
             if index in self._known:
                 return self._known[index]
             try:
-                pictures = [self.load(entry) for entry in self.entries[index]]
+                reader = SampleReader()
+                pictures = [self.load(entry, reader) for entry in self.entries[index]]
                 self._check_sizes(self.entries[index], pictures)
                 break
             except UserError as error:
@@ -152,6 +156,8 @@ class FourPatchDataset(Dataset[dict[str, Any]]):
                 if pause is None:
                     raise UserError(f"{reason} Once its disk is back, run again with --auto_resume.") from error
                 time.sleep(pause)
+        if reader.skipped:
+            self._unread[index] = reader.skipped
         if (size := sum(picture.nbytes for picture in pictures)) <= self._cache_room:
             self._known[index] = pictures
             self._cache_room -= size

@@ -15,6 +15,7 @@ from supgan_arch.retinaface_arch import anchors, detector_input
 from supgan_data.degradation.draws import to_device
 from supgan_data.errors import UserError
 from supgan_data.face_box_dataset import FaceBoxDataset
+from supgan_data.pictures.rgb import SampleReader
 
 from . import ranks
 from .faces.detector import FaceDetector, load_detector
@@ -94,10 +95,11 @@ class FaceDetectorModel(ResumableModel[DetectorOptions]):
                 break
             images.append(ImageScores(dataset.samples[index][0].name))
             try:
-                image, boxes = dataset.read(index)
+                image, boxes = dataset.read(index, reader := SampleReader())
             except UserError as error:
                 images[-1].error = str(error)
                 continue
+            images[-1].unread = reader.skipped
             with arithmetic():
                 found = np.array([face.box for face in FaceDetector(net).detect([image])[0]], np.float32)
             counts += count_matches(torch.from_numpy(found).view(-1, 4), box_convert(boxes, "cxcywh", "xyxy"))

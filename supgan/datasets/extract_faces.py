@@ -1,6 +1,7 @@
 """From a folder of photos to aligned face crops, with a contact sheet and lists of what was found."""
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from supgan_data.listing.folders import PREPARED, is_picture_name
 from supgan_data.listing.pairing import unique_names
 from supgan_data.pictures.formats import CONTACT_SHEET
 from supgan_data.pictures.resize import resize
-from supgan_data.pictures.rgb import read_rgb, write_rgb
+from supgan_data.pictures.rgb import SampleReader, read_rgb, write_rgb
 from supgan_data.storage.files import atomic_path
 from supgan_model.faces.alignment import alignment, warp, zoom_of
 from supgan_model.faces.detector import Face, FaceDetector
@@ -72,7 +73,9 @@ def _batches(root: Path, names: Sequence[str], failures: list[str]) -> Iterator[
     batch: dict[str, np.ndarray] = {}
     for name in tqdm(names, unit="picture", disable=None, leave=False):
         try:
-            batch[name] = read_rgb(root / name)
+            batch[name] = (reader := SampleReader()).read(root / name)
+            for part in reader.skipped:
+                tqdm.write(f"Skipped {part}", sys.stderr)
         except UserError as error:
             failures.append(str(error))
         if len(batch) == 16 or sum(image.size for image in batch.values()) >= 3 * _BATCH_PIXELS:

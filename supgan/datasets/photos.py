@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +16,7 @@ from supgan_data.errors import UserError
 from supgan_data.listing.folders import by_kind, holds_prepared_inputs, is_input, is_prepared, survey
 from supgan_data.listing.pairing import unique_names
 from supgan_data.listing.sources import Entry, is_lmdb, list_pairs, list_root
+from supgan_data.pictures.rgb import SampleReader
 from supgan_data.pictures.video.formats import is_video, require_pyav
 from supgan_data.storage.threads import read_ahead, usable_cores
 
@@ -31,19 +33,22 @@ class Photo:
     """A relative path without a suffix, which no other photo of the source has."""
     origin: str
     """For messages."""
-    readers: Sequence[Callable[[], np.ndarray]]
+    readers: Sequence[Callable[[SampleReader], np.ndarray]]
     """Of the photo, and of its ready-made input if it has one."""
     video: str = ""
     """That it is a frame of."""
 
     def read(self, least: int) -> list[np.ndarray]:
+        reader = SampleReader()
         try:
-            pictures = [read() for read in self.readers]
+            pictures = [read(reader) for read in self.readers]
         except UserError as error:
             raise Unusable(error) from error
         height, width = pictures[0].shape[:2]
         if min(height, width) < least:
             raise Unusable(f"{self.origin}: {width}×{height} is smaller than {least} pixels.")
+        for part in reader.skipped:
+            tqdm.write(f"Skipped {part}", sys.stderr)
         return pictures
 
 
@@ -107,6 +112,10 @@ def originals(source: str, wanted: Callable[[str], bool]) -> tuple[str, list[str
     return source, files
 
 
+def _already_read(pixels: np.ndarray, reader: SampleReader) -> np.ndarray:
+    return pixels
+
+
 def _frames(video: Entry) -> Iterator[Photo]:
     """Named by the video, with its ending, and their time in milliseconds."""
     try:
@@ -114,8 +123,7 @@ def _frames(video: Entry) -> Iterator[Photo]:
         from supgan_data.pictures.video.training import distinct_frames  # photos alone need no FFmpeg
 
         for time, pixels in distinct_frames(str(video)):
-            yield Photo(
-                f"{video.name}_{round(time * 1000):08}", f"{video} at {float(time):.1f} s", [pixels.view], str(video)
-            )
+            name, origin = f"{video.name}_{round(time * 1000):08}", f"{video} at {float(time):.1f} s"
+            yield Photo(name, origin, [partial(_already_read, pixels)], str(video))
     except UserError as error:
         tqdm.write(f"Skipped {error}", sys.stderr)

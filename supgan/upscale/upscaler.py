@@ -189,9 +189,7 @@ class Upscaler:
         if picture.bands and format not in (None, "TIFF"):
             raise UserError(f"{source}: {format} cannot hold bands other than colour and alpha. Choose TIFF.")
         if format and would_be_black(picture, format):
-            raise UserError(
-                f"{source}: its values are so low that it would be black in {format}'s 8 bits. Choose TIFF."
-            )
+            raise UserError(f"{source}: its values are so low that it would be black in {format}. Choose TIFF.")
         return picture
 
     def enlarge_picture(self, picture: Picture, progress: ProgressCallback = lambda share: None) -> Picture:

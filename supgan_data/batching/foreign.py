@@ -11,6 +11,7 @@ from torch.utils.data import Dataset
 
 from supgan_data.errors import UserError
 from supgan_data.listing.sources import Entry
+from supgan_data.pictures.rgb import SampleReader
 
 _MOST_SKIPS = 100
 
@@ -22,6 +23,10 @@ def cause_of(error: Exception) -> str:
     return " ".join(str(error).split()) or type(error).__name__
 
 
+class _Unreadable(BaseException):
+    """Passes through BasicSR's handlers, which sleep for seconds and then read another file in its place."""
+
+
 class _Files:
     """In place of BasicSR's `FileClient`, which cannot be pickled for a spawned worker, nor open an LMDB twice."""
 
@@ -30,6 +35,7 @@ class _Files:
         keys = backend.get("client_keys", ["default"])
         self.databases = dict(zip(keys, [roots] if isinstance(roots, str) else roots, strict=False))
         self.asked: list[Entry] = []
+        self.reader = SampleReader()
         self.decodes = False
 
     def entry(self, path: str, key: str) -> Entry:
@@ -37,9 +43,14 @@ class _Files:
 
     def get(self, filepath: str, client_key: str = "default") -> bytes:
         self.asked.append(self.entry(filepath, client_key))
-        if self.decodes:  # OpenCV knows fewer formats and no colour profiles, so it gets the plain pixels
-            return cv2.imencode(".bmp", cv2.cvtColor(self.asked[-1].read(), cv2.COLOR_RGB2BGR))[1].tobytes()
-        return self.asked[-1].content()
+        try:
+            if not self.decodes:
+                return self.asked[-1].content()
+            # OpenCV knows fewer formats and no colour profiles, so it gets the plain pixels.
+            pixels = self.asked[-1].read(self.reader)
+        except UserError as error:
+            raise _Unreadable(error) from error
+        return cv2.imencode(".bmp", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()
 
 
 class ForeignDataset(Dataset[Any]):
@@ -65,11 +76,11 @@ class ForeignDataset(Dataset[Any]):
 
     def __getitem__(self, index: int) -> Any:
         if not self.training:
-            return self._read(index)
+            return self._with_skipped(self._read(index), [])
         skipped: dict[int, str] = {}
         for _ in range(_MOST_SKIPS):
             try:
-                return self._read(index) | {"skipped": "\n".join(skipped.values())}
+                return self._with_skipped(self._read(index), list(skipped.values()))
             except UserError as error:
                 skipped[index] = " ".join(str(error).splitlines())
             if len(skipped) == len(self):
@@ -77,10 +88,15 @@ class ForeignDataset(Dataset[Any]):
             index = random.randrange(len(self))
         raise UserError("\n  ".join([f"no usable picture among {len(skipped)} tried.", *list(skipped.values())[:3]]))
 
+    def _with_skipped(self, sample: Any, files: list[str]) -> Any:
+        return sample | {"skipped": "\n".join(files + self.files.reader.skipped)}
+
     def _read(self, index: int) -> Any:
-        self.files.asked = []
+        self.files.asked, self.files.reader = [], SampleReader()
         try:
             return self.dataset[index]
+        except _Unreadable as error:
+            raise UserError(*error.args) from error
         except UserError:
             raise
         except Exception as error:  # a registered class can raise anything

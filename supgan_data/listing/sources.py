@@ -14,7 +14,7 @@ import lmdb
 import numpy as np
 
 from supgan_data.errors import UserError
-from supgan_data.pictures.rgb import read_rgb
+from supgan_data.pictures.rgb import SampleReader
 from supgan_data.storage.files import read_bytes
 
 from .folders import is_picture_name, survey
@@ -71,15 +71,9 @@ class Entry(NamedTuple):
         """With a suffix, which an LMDB's key lacks."""
         return f"{self.name}.png" if self.in_lmdb else self.name
 
-    def read(self) -> np.ndarray:
+    def read(self, reader: SampleReader | None = None) -> np.ndarray:
         """(H, W, 3) uint8 RGB."""
-        if not self.in_lmdb:
-            return read_rgb(str(self))
-        content = self.content()
-        try:
-            return read_rgb(content)
-        except UserError as error:
-            raise UserError(f"{self}: {error}") from error
+        return (reader or SampleReader()).read(self.content(), str(self))
 
     def content(self) -> bytes:
         """The undecoded bytes."""

@@ -2,6 +2,7 @@
 
 import io
 import re
+import struct
 from pathlib import Path
 
 import cv2
@@ -22,12 +23,14 @@ _PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "JPEG2000", "AVIF
 
 
 @pillow_unguarded()
-def read_picture(source: str | Path | bytes, *, first_only: bool = False, check: SizeCheck | None = None) -> Picture:
+def read_picture(
+    source: str | Path | bytes, *, name: str = "", first_only: bool = False, check: SizeCheck | None = None
+) -> Picture:
     """Every frame of a file, upright and at its own depth. The content decides the format, never the name.
 
-    With `first_only`, the frame that a viewer shows.
+    With `first_only`, the frame that a viewer shows. `name` is for the messages about bytes.
     """
-    name = "picture" if isinstance(source, bytes) else source
+    name = name or ("picture" if isinstance(source, bytes) else str(source))
 
     def check_size(format: str, width: int, height: int, frames: int) -> None:
         if width * height * frames > MAX_PIXELS:
@@ -100,6 +103,7 @@ def _read_with_pillow(data: bytes, first_only: bool, check: SizeCheck) -> Pictur
         check_zero_tail(coded, image.width * image.height, image.info.get("exif"))
 
     picture = Picture([], format, lossy=format in ("JPEG", "AVIF") or (format == "WEBP" and _is_lossy_webp(data)))
+    picture.has_more = first_only and format != "JPEG" and getattr(image, "is_animated", False)
     if format == "JPEG":  # APP13 holds IPTC captions and credits
         picture.blocks = [(b"\xff\xed", body) for n, body in getattr(image, "applist", ()) if n == "APP13"]
         pixels = jpeg.decode(data, image.mode, header_end)
@@ -122,7 +126,20 @@ def _read_with_pillow(data: bytes, first_only: bool, check: SizeCheck) -> Pictur
         heif.add_implied_profile(picture)
     elif format == "JPEG" and image.mode == "RGB":
         picture.icc = picture.icc or camera_profile(exif)
+    elif format in ("JPEG2000", "BMP"):
+        picture.icc = _unreported_profile(data, format)
     return picture
+
+
+def _unreported_profile(data: bytes, format: str) -> bytes | None:
+    """Pillow passes over those of JPEG 2000 and BMP."""
+    if format == "JPEG2000":
+        colour = heif.box(heif.box(data, b"jp2h"), b"colr")
+        return colour[3:] if colour[:1] in (b"\2", b"\3") else None
+    if data[14] != 124 or data[70:74] != b"DEBM":  # a header of version 5, with "MBED" for its colour space
+        return None
+    start, size = struct.unpack_from("<II", data, 126)
+    return data[14 + start :][:size] or None
 
 
 def _add_frames(picture: Picture, image: ImageFile.ImageFile, count: int) -> None:

@@ -73,8 +73,9 @@ def _keeps_depth(format: str, frames: int) -> bool:
 
 
 def would_be_black(picture: Picture, format: str) -> bool:
-    """Whether it has 10 or 12 bits stored in 16, of which `format` would keep only the empty upper 8."""
-    if picture.icc or picture.frames[0].dtype != np.uint16 or _keeps_depth(format, len(picture.frames)):
+    """Whether it has 10 or 12 bits stored in 16, of which `format` would keep little but the empty upper ones."""
+    keeps_all = FORMATS[format].bits >= 16 and _keeps_depth(format, len(picture.frames))
+    if picture.icc or picture.frames[0].dtype != np.uint16 or keeps_all or format == picture.format:
         return False
     return all(used_range(split_alpha(frame)[0])[1] < 2**12 for frame in picture.frames)
 

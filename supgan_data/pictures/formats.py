@@ -30,7 +30,7 @@ FORMATS = {
     "BMP": Format((".bmp",), alpha=False, frames=False, profiles=()),
     "GIF": Format((".gif",), max_side=65535, profiles=()),
     "AVIF": Format((".avif",), max_side=32768, max_pixels=16384**2),
-    "HEIF": Format((".heic", ".heif"), max_side=32768, bits=16),
+    "HEIF": Format((".heic", ".heif"), max_side=32768, bits=10),
     "JPEG2000": Format((".jp2",), bits=16, frames=False, profiles=()),
     "TGA": Format((".tga",), max_side=65535, frames=False, profiles=(), texture=True),
     "DDS": Format((".dds",), frames=False, profiles=(), texture=True),

@@ -3,6 +3,7 @@
 import re
 import struct
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,24 @@ _XMP_ORIENTATION = re.compile(rb'(tiff:Orientation(?:="|=\'|>))\d')
 _EXIF_ERRORS = (SyntaxError, TypeError, ValueError, LookupError, ArithmeticError, AttributeError, OSError, struct.error)
 
 
+class _Verbatim(str):
+    """Pillow reads a tag's bytes as Latin-1, and would write all beyond ASCII, such as a ©, as question marks."""
+
+    def encode(self, encoding: str = "", errors: str = "") -> bytes:
+        return super().encode("latin-1" if max(self, default="") <= "\xff" else "utf-8")
+
+
+def verbatim(exif: Image.Exif) -> Image.Exif:
+    """`exif`, whose texts will now be written as they were read."""
+    groups: list[Any] = [exif]
+    for pointer in (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo):
+        with suppress(*_EXIF_ERRORS):
+            groups += [exif.get_ifd(pointer)] if pointer in exif else []
+    for group in groups:
+        group.update({tag: _Verbatim(text) for tag, text in group.items() if isinstance(text, str)})
+    return exif
+
+
 def exif_of(image: Image.Image) -> Image.Exif:
     """Damaged EXIF is no reason to refuse a picture that viewers show."""
     try:
@@ -31,7 +50,7 @@ def exif_of(image: Image.Image) -> Image.Exif:
             exif[tag]  # decoded on first use
         except _EXIF_ERRORS:
             del exif[tag]
-    return exif
+    return verbatim(exif)
 
 
 def exif_in(info: Mapping[Any, Any]) -> Image.Exif:

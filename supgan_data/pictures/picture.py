@@ -30,6 +30,8 @@ class Picture:
     """Of an animation's frames, in milliseconds."""
     plays: int = 0
     """How often an animation runs; 0 is for ever."""
+    has_more: bool = False
+    """Whether the file has further frames, which were not asked for."""
     lossy: bool = False
     blocks: list[tuple[bytes, bytes]] = field(default_factory=list)
     """Further metadata that only its own format can hold, as (name, content): PNG chunks, JPEG segments."""

@@ -11,7 +11,7 @@ from supgan_data.errors import UserError
 from supgan_data.folder_dataset import ImageFolderDataset, fit_reference
 from supgan_data.listing.folders import require_pictures
 from supgan_data.listing.pairing import pair_files, pair_names, unique_names
-from supgan_data.pictures.rgb import read_rgb_pair, read_rgb_tensor
+from supgan_data.pictures.rgb import SampleReader, as_tensor, read_rgb_tensor
 from supgan_data.storage.threads import read_ahead
 from supgan_model.metrics import MetricBlock
 
@@ -36,21 +36,25 @@ def score_folder(
             f"{references}: no name agrees with one in {folder}: compare {reference_files[0]} with {files[0]}."
         )
 
-    def read(file: str) -> tuple[Tensor, Tensor | str]:
-        """The picture, and its reference or why there is none."""
-        if references is None or file not in pairs:
-            return read_rgb_tensor(folder / file), "has no reference of that name"
-        try:
-            picture, reference = read_rgb_pair(folder / file, references / pairs[file])
-            return picture, fit_reference(reference, picture.shape[1:], scale)
-        except UserError as error:  # if it is the picture's own, reading that alone raises it again
-            return read_rgb_tensor(folder / file), f"has an unreadable reference ({error})"
+    def read(file: str) -> tuple[Tensor, Tensor | str, list[str]]:
+        """The picture, its reference or why there is none, and what was skipped of them."""
+        reader = SampleReader()
+        reference: Tensor | str = "has no reference of that name"
+        if references and file in pairs:
+            try:
+                reference = as_tensor(reader.read(references / pairs[file]))
+            except UserError as error:
+                reference = f"has an unreadable reference ({error})"
+        picture = as_tensor(reader.read(folder / file))
+        if isinstance(reference, Tensor):
+            reference = fit_reference(reference, picture.shape[1:], scale)
+        return picture, reference, reader.skipped
 
     def records() -> Iterator[ImageScores]:
         for image_name, (file, reading) in zip(unique_names(files), read_ahead(read, files, _READERS), strict=True):
             record = ImageScores(image_name, files={"output": str(folder / file)})
             try:
-                picture, found = reading.result()
+                picture, found, record.unread = reading.result()
             except UserError as error:
                 record.error = str(error)
             else:

@@ -99,6 +99,7 @@ def _score_share(
                 continue
             record = ImageScores(names[index] if names else Path(item["lq_path"]).stem)
             record.files = {role: item[key] for role, key in _FILE_KEYS.items() if key in item}
+            record.unread = item.get("skipped", "").splitlines()
             lq = unit_range(item["lq"].to(device))
             while len(writes) > (0 if device.type == "cpu" else _WRITERS):  # on a CPU they would spoil the timing
                 writes.popleft().result()

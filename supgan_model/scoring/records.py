@@ -34,6 +34,8 @@ class ImageScores:
     """Where the `input`, `output` and `reference` are."""
     identity: dict[str, str] = field(default_factory=dict)
     """What was scored, as far as it is known: the output's `size`, and digests of the `input` and the `reference`."""
+    unread: list[str] = field(default_factory=list)
+    """The parts of its files that were skipped."""
 
 
 @dataclass
@@ -77,8 +79,7 @@ class SetScores:
         counted = {metric: self.values(metric) for metric in self.metrics}
         lines = []
         for image in self.images:
-            if image.error:
-                lines.append(f"Skipped {image.error}")
+            lines += [f"Skipped {part}" for part in (image.error, *image.unread) if part]
             copies = {key: "equals its reference" for key in image.scores if image.name not in counted[key]}
             by_reason = defaultdict(list)
             for metric, reason in (image.skipped | copies).items():

@@ -161,5 +161,5 @@ def test_nothing_usable_is_an_error(run, capsys):
 
 def test_start_reads_one_picture_however_many_there_are(folder, monkeypatch):
     reads = []
-    monkeypatch.setattr(sources, "read_rgb", lambda path: reads.append(path) or np.zeros((64, 64, 3), np.uint8))
+    monkeypatch.setattr(sources.Entry, "read", lambda entry, _: reads.append(entry) or np.zeros((64, 64, 3), np.uint8))
     assert len(dataset(folder)) == 4 and len(reads) == 1

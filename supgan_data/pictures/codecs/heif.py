@@ -66,7 +66,7 @@ def read(data: bytes, first_only: bool, check: SizeCheck) -> Picture:
     width, height = (max(image.size[axis] for image in images) for axis in (0, 1))
     check("HEIF", width, height, len(images))
     check_zero_tail(box(data, b"mdat"), width * height, file.info.get("exif"))
-    picture = Picture([], "HEIF", lossy=True, nclx=file.info.get("nclx_profile"))
+    picture = Picture([], "HEIF", has_more=len(file) > len(images), lossy=True, nclx=file.info.get("nclx_profile"))
     for image in images:
         frame = np.atleast_3d(np.array(image))
         if frame.dtype == np.uint16:

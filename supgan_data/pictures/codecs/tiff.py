@@ -14,7 +14,17 @@ from PIL import ExifTags, Image, TiffImagePlugin
 from supgan_data.errors import UserError
 
 from ..levels import shown_range, to_16_bits
-from ..metadata import ORIENTATION, SIDEWAYS, TEXT_TAGS, describe, exif_in, resized_exif, upright, upright_size
+from ..metadata import (
+    ORIENTATION,
+    SIDEWAYS,
+    TEXT_TAGS,
+    describe,
+    exif_in,
+    resized_exif,
+    upright,
+    upright_size,
+    verbatim,
+)
 from ..picture import MAX_PIXELS, Picture, to_depth
 from ..profiles import apply_profile
 from . import geotiff
@@ -34,7 +44,8 @@ def read(data: bytes, first_only: bool, check: SizeCheck) -> Picture:
         if file.pages and file.pages.first.is_dng:
             raise UserError("is a camera's raw file. Develop it first.")
         pages = _full_size_pages(file, data, first_only)
-        first = pages[0]
+        first, has_more = pages[0], first_only and len(pages) > 1
+        pages = [first] if first_only else pages
         # ImageJ lists only the first slice of a stack above 4 GB, and tifffile can too.
         series = file.series[0] if not first_only and len(file.series) == 1 else None
         unlisted = series is not None and series.is_truncated
@@ -44,7 +55,7 @@ def read(data: bytes, first_only: bool, check: SizeCheck) -> Picture:
         if sum(page.size for page in pages) > 4 * MAX_PIXELS:
             raise UserError(f"has more than the limit of {4 * MAX_PIXELS:,} values over all its bands.")
 
-        picture, image = Picture([], "TIFF", map_tags=geotiff.read_tags(first)), None
+        picture, image = Picture([], "TIFF", has_more=has_more, map_tags=geotiff.read_tags(first)), None
         first_info = _info(first)
         for page in pages:
             if page is not first:
@@ -77,18 +88,18 @@ def read(data: bytes, first_only: bool, check: SizeCheck) -> Picture:
 
 
 def _full_size_pages(file: tifffile.TiffFile, data: bytes, first_only: bool) -> list[Any]:
-    """Thumbnails, the smaller levels of a pyramid and masks are no content."""
+    """Thumbnails, the smaller levels of a pyramid and masks are no content. With `first_only`, two will do."""
     pages: list[Any] = []
     for page in file.pages:
         page = page.aspage()
         family = [member.aspage() for member in (page, *(page.pages or ()))]
         pages += [member for member in family if not (member.is_reduced or member.is_mask)]
-        if pages and first_only:
-            return pages[:1]
+        if len(pages) > 1 and first_only:
+            break
     if not pages:
         raise ValueError("no page in it")
     # tifffile stops without an error where the link to the next page leads nowhere.
-    if struct.unpack_from(file.tiff.offsetformat, data, file.pages.next_page_offset or 0)[0]:
+    if not first_only and struct.unpack_from(file.tiff.offsetformat, data, file.pages.next_page_offset or 0)[0]:
         raise ValueError(f"the pages after the first {len(pages)} are missing")
     return pages
 
@@ -149,13 +160,14 @@ def _info(page: Any) -> dict[str, Any]:
 
 def _exif(page: Any, data: bytes) -> Image.Exif:
     exif = Image.Exif()
-    exif.update({tag: text for tag in TEXT_TAGS if isinstance(text := page.tags.valueof(tag), str)})
+    texts = {tag: text for tag in TEXT_TAGS if isinstance(text := page.tags.valueof(tag), str)}
+    exif.update({tag: text.encode().decode("latin-1") for tag, text in texts.items()})  # as Pillow reads them
     if not page.parent.is_bigtiff and any(pointer in page.tags for pointer in _EXIF_POINTERS):
         stored = exif_in({"exif": data})
         exif.update({pointer: stored.get_ifd(pointer) for pointer in _EXIF_POINTERS if pointer in stored})
     if page.is_shaped or page.is_imagej or page.is_ome:
         exif.pop(ExifTags.Base.ImageDescription, None)  # it states the old size
-    return exif
+    return verbatim(exif)
 
 
 def write(path: Path, picture: Picture) -> None:
