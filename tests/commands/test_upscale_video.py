@@ -166,11 +166,31 @@ def test_any_times_survive_any_number_of_saves(model, tmp_path_factory, gaps, sa
 def test_a_recording_whose_clock_is_reset_plays_straight_through(upscale):
     parts = [clip(f"{index}.ts", 30, sound="mp2") for index in range(2)]
     Path("joined.ts").write_bytes(b"".join(Path(part).read_bytes() for part in parts))
-    upscale("joined.ts -o out.mp4")
+    assert upscale("joined.ts -o out.mp4") == 0
     steps = np.diff(times_in("out.mp4"))
     assert numbers_in("out.mp4") == [*range(30)] * 2 and 40 <= steps.min() <= steps.max() < 150
     sound = [time for time, _ in packets_in("out.mp4", audio=0)]
     assert sound[-1] - times_in("out.mp4")[30] == pytest.approx(380, abs=40)
+
+
+@pytest.mark.parametrize("lost", [0, 3, 12])
+def test_the_seam_of_joined_segments_is_no_damage_but_a_loss_is(upscale, capsys, lost):
+    times = [range(200, 1400, 40), range(1400, 2600, 40)]
+    first, second = (Path(clip("a.ts", 30, times=list(part), options={"bf": "0"})).read_bytes() for part in times)
+    Path("joined.ts").write_bytes(first[: len(first) - 188 * lost] + second)
+    assert upscale("joined.ts -o out.mp4") == bool(lost) == ("damaged at" in capsys.readouterr().err)
+    assert (numbers_in("out.mp4") == [*range(30)] * 2) == (not lost)
+
+
+def test_a_second_picture_track_is_said_to_be_copied(upscale, capsys):
+    with av.open(str(clip("a.mkv", options={"bf": "0"}))) as one, av.open("two.mkv", "w") as two:
+        for track in [two.add_stream_from_template(one.streams.video[0]) for _ in range(2)]:
+            one.seek(0)
+            for packet in (packet for packet in one.demux() if packet.size):
+                packet.stream = track
+                two.mux(packet)
+    assert upscale("two.mkv -o out.mkv") == 0
+    assert "video track 1 (h264) is copied, and not enlarged." in capsys.readouterr().err
 
 
 def film(path, attachment=False, subtitle_codec="subrip"):

@@ -9,7 +9,7 @@ from . import formats
 from .encoding import Encoding
 from .formats import CODECS, MKV, Container
 from .options import VideoOptions
-from .source import Index, Video, clock, exact, opened, read_header
+from .source import Index, Video, clock, exact, is_cover, opened, read_header
 from .tracks import describe, sort_tracks
 
 
@@ -71,6 +71,8 @@ def check_tracks(video: Video, encoding: Encoding) -> list[str]:
             f"{describe(stream)} is converted to {encoder.removeprefix('lib')} for {container.name}."
             for stream, encoder in tracks.converted.items()
         ]
+        others = [stream for stream in tracks.copied if stream.type == "video" and not is_cover(stream)]
+        notes += [f"{describe(stream)} is copied, and not enlarged." for stream in others]
         lost = [*video.not_carried, *map(describe, tracks.left_out)]
     if video.alpha and not CODECS[encoding.codec].alpha_formats:
         lost.append("transparency")
