@@ -18,6 +18,7 @@ from unittest.mock import patch
 import supgan_compat  # noqa: F401
 
 from basicsr.models import build_model
+from basicsr.models.base_model import BaseModel
 from basicsr.train import create_train_val_dataloader
 from basicsr.utils import MessageLogger, check_resume, get_root_logger, set_random_seed
 from torch.utils.data import DataLoader
@@ -78,6 +79,7 @@ class _Run:
         command = self.settings.args.command
         module = import_module(f"basicsr.{command}")
         self.cleanup.enter_context(patch.multiple(module, **{name: getattr(self, name) for name in self.rebinds}))
+        self.cleanup.enter_context(patch.object(BaseModel, "load_network", stock.load_network))
         ranks.on_first(lambda: lock_folder(self.settings, self.cleanup))
         try:
             getattr(module, f"{command}_pipeline")(str(Path.cwd()))
@@ -125,7 +127,9 @@ class _Run:
         if self.settings.training and not opt["num_gpu"]:
             keep_freed_memory()
         self.model = build_model(opt)
-        stock.try_model(self.model, self.datasets)
+        if not self.settings.ours:
+            stock.try_model(self.model, self.datasets)
+            self.model.validation = partial(stock.validate, self.model, self.model.validation)
         return self.model
 
     def print_warnings(self) -> None:
@@ -252,8 +256,11 @@ class _StockTraining(_AnyTraining):
         opt["path"] |= {"resume_state": state.pop("path"), "models": str(run / "models")}  # it can be another run's
         check_resume(opt, state["iter"])
         opt["path"]["models"] = own_models
-        if keys := stock.keep_optimisers_settings(self.settings.values, run / "options.yml"):
-            self.settings.warnings.append(f"Not used, since BasicSR takes them from the state: {', '.join(keys)}.")
+        if (run / "options.yml").is_file():
+            before = read_options(run / "options.yml").values
+            self.settings.keep_start(before.get("path") or {})
+            if keys := stock.keep_optimisers_settings(opt["train"], before.get("train") or {}):
+                self.settings.warnings.append(f"Not used, since BasicSR takes them from the state: {', '.join(keys)}.")
         return state
 
     def create_train_val_dataloader(self, opt: Values, logger: Any) -> tuple[Any, Any, list[Any], int, int]:

@@ -18,7 +18,7 @@ from supgan_model.options.registry import registered
 from supgan_model.options.unused import value_at
 
 from .settings import RunSettings
-from .stock import is_for_pictures, takes_pairs
+from .stock import is_for_pictures, is_for_videos, takes_pairs
 
 
 def open_datasets(settings: RunSettings) -> dict[str, Any]:
@@ -115,6 +115,10 @@ def _check_shapes(sample: Mapping[str, Any], scale: int | None) -> None:
 def _tried_for_stock(dataset: Any, block: Values, values: Values) -> Any:
     if hasattr(dataset, "file_client"):  # of BasicSR's kind; any other may give anything
         dataset = _guarded(dataset, block)
+    if is_for_videos(values) and getattr(dataset[0].get("lq"), "ndim", 0) < 4:
+        raise UserError(
+            f"it gives single pictures, and {values['model_type']} is for videos. Use SRModel or BHFTMModel."
+        )
     if takes_pairs(values) or (is_for_pictures(values) and block["phase"] != "train"):
         _check_keys(sample := dataset[0], block, "Use BHFTMModel with FourPatchDataset and ImageFolderDataset")
         if not sample["lq"].is_floating_point():

@@ -15,14 +15,14 @@ from supgan_data.storage.files import write_text
 from supgan_model import ranks
 from supgan_model.hardware import usable_gpus, why_no_gpu
 from supgan_model.options.files import OptionFile, Values, read_options
-from supgan_model.options.unused import notices, unused_keys, value_at, without
+from supgan_model.options.unused import not_used, notices, unused_keys, value_at, without
 from supgan_model.preflight import check_options, raise_problems, schema_of
 from supgan_model.training.checkpoints import Checkpoints
 from supgan_model.training.compiling import precision_on
 from supgan_model.training.exactness import PLACES_OF_DATA, READING_SPEED, fingerprint
 
 from .peers import Peers, among_peers
-from .stock import check_devices, stock_values
+from .stock import check_devices, stock_values, unused
 
 _OWN_TO_EACH_MACHINE = (*PLACES_OF_DATA, *READING_SPEED, "path", "*:weights", "num_gpu", "dist_params:port")
 
@@ -45,6 +45,9 @@ class RunSettings:
         resuming = self.training and bool(continues or value_at(file.values, "path:resume_state"))
         if schema is None:
             self.values = stock_values(file, self.training, resuming)
+            self.warnings += not_used(unused(self.values, self.training), self.values)
+            if not self.training:
+                self.values["datasets"].pop("train", None)
         else:
             options, absent = check_options(file, schema, training=self.training, resuming=resuming)
             self.warnings += [f"Left out, since it was not found: {line}" for line in absent]
@@ -142,13 +145,16 @@ class RunSettings:
     def keep_start(self, saved: Values) -> None:
         """A resume takes its weights from the checkpoint, so the keys that name a start stay those of the run's."""
         paths = self.values["path"]
-        for key in sorted(paths.keys() & saved.keys() - {"resume_state"}):
-            if paths[key] not in (None, saved[key]):
+        for key in sorted(key for key in paths | saved if key.startswith(("pretrain_", "param_key_", "strict_load_"))):
+            if paths.get(key) not in (None, saved.get(key)):
                 self.warnings.append(
                     f"Not used, since the run goes on from its checkpoint: path:{key} ({paths[key]}). "
                     "For a new start, give the run another name, or use --restart."
                 )
-            paths[key] = saved[key]
+            if key in saved:
+                paths[key] = saved[key]
+            else:
+                del paths[key]
 
     def record(self, seed: int) -> str:
         """The text of `options.yml`."""

@@ -3,12 +3,15 @@
 import inspect
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from basicsr.metrics import calculate_metric
-from basicsr.utils import tensor2img
+from basicsr.models.video_base_model import VideoBaseModel
+from basicsr.utils import get_root_logger, imwrite, tensor2img
 from basicsr.utils.registry import DATASET_REGISTRY, METRIC_REGISTRY, MODEL_REGISTRY
 from torch import nn
 from torch.nn import functional as F
@@ -17,12 +20,15 @@ from torch.utils.data import default_collate
 from supgan_data.batching.foreign import cause_of
 from supgan_data.errors import UserError
 from supgan_model import metrics, ranks
-from supgan_model.networks.weight_files import read_file
-from supgan_model.options.files import OptionFile, Values, read_options
+from supgan_model.networks.build import load_state
+from supgan_model.networks.weight_files import first_not_finite, read_file, read_weights, refuse_not_finite
+from supgan_model.options.files import OptionFile, Values
 from supgan_model.options.problems import Problems, look_up
 from supgan_model.options.registry import registered
-from supgan_model.options.unused import value_at
+from supgan_model.options.unused import Unused, value_at
 from supgan_model.preflight import raise_problems
+from supgan_model.preflight.datasets import check_name, check_names
+from supgan_model.scoring.from_network import result_names
 from supgan_model.training.checkpoints import Checkpoints, Content, write_file
 
 _TAKE_PAIRS = tuple(f"basicsr.models.{name}_model" for name in ("sr", "srgan", "esrgan", "swinir", "hifacegan"))
@@ -42,6 +48,21 @@ def is_for_pictures(values: Values) -> bool:
     return home_of_model(values) in (*_TAKE_PAIRS, *_DEGRADE_ON_CUDA)
 
 
+def is_for_videos(values: Values) -> bool:
+    model = registered(MODEL_REGISTRY, values["model_type"])
+    return issubclass(model, VideoBaseModel) and home_of_model(values).startswith("basicsr.")
+
+
+def unused(values: Values, training: bool) -> Unused:
+    """The blocks that BasicSR's loops would pass over, or a test would take for a test set."""
+    if not training:
+        return {"this is a test": ["datasets:train"]}
+    sets = [f"datasets:{key}" for key in values["datasets"] if key != "train"]
+    if not sets and is_for_pictures(values):
+        return {"there is no validation set": ["val"]}
+    return {} if values.get("val") else {"there is no `val` block": sets}
+
+
 def stock_values(file: OptionFile, training: bool, resuming: bool) -> Values:
     """The options as BasicSR would complete them, once the keys that its loop reads are known to be there."""
     values = file.values
@@ -50,12 +71,16 @@ def stock_values(file: OptionFile, training: bool, resuming: bool) -> Values:
     if not isinstance(values.get("name"), str):
         problems.append(("name", "is missing"))
     raise_problems(file, problems)
+    problems += check_name("name", values["name"])
     values["path"] = values.get("path") or {}
     values["datasets"] = {key: block for key, block in values["datasets"].items() if block}
     for key, dataset in values["datasets"].items():
         dataset |= {"phase": key.split("_")[0]} | {name: values[name] for name in ("scale",) if name in values}
         dataset.setdefault("name", key)
         look_up(DATASET_REGISTRY, dataset.get("type"), f"datasets:{key}:type", problems)
+    problems += check_names(values["datasets"])
+    if not training and not values["datasets"].keys() - {"train"}:
+        problems.append(("datasets", "names no test set"))
     for block in (values["path"], *values["datasets"].values()):
         for key, path in block.items():
             if isinstance(path, str) and key.startswith(("dataroot", "pretrain_network", "resume_state")):
@@ -166,11 +191,8 @@ def _try_validation(model: Any, sample: Mapping[str, Any]) -> None:
             raise UserError(f"val:metrics:{name}: cannot score {sample['lq_path']}: {fault}")
 
 
-def keep_optimisers_settings(values: Values, record: Path) -> list[str]:
-    """BasicSR takes them from the state, so `values` get those of the run's `options.yml`. Returns the keys changed."""
-    if not record.is_file():
-        return []
-    train, before = values["train"], value_at(read_options(record).values, "train") or {}
+def keep_optimisers_settings(train: Values, before: Values) -> list[str]:
+    """BasicSR takes them from the state, so `train` gets those that the run had `before`. Returns the keys changed."""
     kept = {
         key: old for key, old in before.items() if key.startswith(("optim_", "scheduler")) and old != train.get(key)
     }
@@ -192,6 +214,41 @@ def read_state(path: str | Path, model_type: str) -> Content:
     return state
 
 
+def load_network(
+    model: Any, net: nn.Module, load_path: str, strict: bool = True, param_key: str | None = "params"
+) -> None:
+    """In place of BasicSR's `BaseModel.load_network`, which notices no damage and no mistyped key."""
+    state, network = read_weights(load_path, param_key), model.get_bare_model(net)
+    refuse_not_finite(state, load_path)
+    get_root_logger().info(f"Loading {type(network).__name__} from {load_path}.")
+    for misfit in load_state(network, state, load_path, strict):
+        get_root_logger().warning(f"Not loaded from {load_path}: {misfit}.")
+
+
+def validate(
+    model: Any, validation: Callable[..., None], loader: Any, current_iter: int | str, *rest: Any, **named: Any
+) -> None:
+    """BasicSR names each saved picture by its file's stem alone, so namesakes would overwrite each other."""
+    names, opt = iter(result_names(loader.dataset) or ()), model.opt
+    folder = Path(opt["path"]["visualization"])
+    if not opt["is_train"] or len(opt["datasets"]) > 2:
+        folder /= loader.dataset.opt["name"]
+
+    def write(image: Any, path: str) -> None:
+        if (name := next(names, None)) is None:
+            imwrite(image, path)
+        elif opt["is_train"]:
+            imwrite(image, str(folder / name / f"{Path(name).name}_{current_iter}.png"))
+        else:
+            imwrite(image, str(folder / f"{name}_{opt['val']['suffix'] or opt['name']}.png"))
+
+    with ExitStack() as patches:
+        if is_for_pictures(opt):
+            for module in ("basicsr.models.sr_model", "basicsr.models.hifacegan_model"):
+                patches.enter_context(patch(f"{module}.imwrite", write))
+        validation(loader, current_iter, *rest, **named)
+
+
 def save_network(
     model: Any,
     net: nn.Module | list[nn.Module],
@@ -205,6 +262,8 @@ def save_network(
     networks = net if isinstance(net, list) else [net]
     keys = param_key if isinstance(param_key, list) else [param_key]
     content: Content = {key: model.get_bare_model(one).state_dict() for key, one in zip(keys, networks, strict=True)}
+    if name := next(filter(None, map(first_not_finite, content.values())), None):
+        raise UserError(f"{net_label}'s {name} is not finite, so training stops. Try a lower learning rate.")
     label = net_label.removeprefix("net_")
     if arch := model.opt.get(f"network_{label}"):
         content["arch"] = arch

@@ -16,7 +16,7 @@ from supgan_data.errors import UserError
 from supgan_data.storage.files import atomic_path
 from supgan_model.networks.download import find_weights
 from supgan_model.networks.generator import LoadedGenerator, load_generator
-from supgan_model.networks.weight_files import FORMAT_VERSION, read_weights
+from supgan_model.networks.weight_files import FORMAT_VERSION, first_not_finite, read_weights, refuse_not_finite
 
 from .backends.trial import psnr, trial_picture
 
@@ -35,13 +35,8 @@ class Source:
 def read_source(model: str | Path) -> Source:
     path = find_weights(model)
     generator, state = load_generator(path), read_weights(path)
-    if name := _first_not_finite(state):
-        raise UserError(f"{model}: {name} holds NaN or infinite values. The file is damaged, or training diverged.")
+    refuse_not_finite(state, model)
     return Source(str(model), generator, state)
-
-
-def _first_not_finite(state: State) -> str | None:
-    return next((name for name, value in state.items() if not value.isfinite().all()), None)
 
 
 def blend(first: Source, other: Source, share: float) -> Source:
@@ -87,7 +82,7 @@ def _between(first: State, other: State, share: float) -> State:
 
 def as_half(source: Source) -> State:
     state = {name: value.half() if value.is_floating_point() else value for name, value in source.state.items()}
-    if name := _first_not_finite(state):
+    if name := first_not_finite(state):
         raise UserError(f"{source.name}: {name} does not fit in float16. Export it without --half.")
     return state
 

@@ -20,7 +20,7 @@ from supgan_model.options.schema import Paths
 
 from .download import find_weights
 from .spandrel_networks import NAMES, detect
-from .weight_files import read_weights
+from .weight_files import read_weights, refuse_not_finite
 
 
 class Misfit(UserError):
@@ -48,6 +48,7 @@ def load_start(network: nn.Module, paths: Paths, label: str) -> list[str]:
     """Load `pretrain_network_<label>`. Returns what a load that is not strict left out."""
     path = find_weights(getattr(paths, f"pretrain_network_{label}"))
     state = read_weights(path, getattr(paths, f"param_key_{label}"))
+    refuse_not_finite(state, path)
     if isinstance(network, MFEBGenerator | RRDBNet) and (esrgan := as_rrdbnet(state)):
         state = network.from_esrgan(esrgan) if isinstance(network, MFEBGenerator) else esrgan
     elif type(network) in NAMES and state.keys() != network.state_dict().keys():

@@ -76,6 +76,15 @@ def read_weights(path: str | Path, key: str | None = None) -> dict[str, Tensor]:
     return state
 
 
+def first_not_finite(state: Mapping[str, Tensor]) -> str | None:
+    return next((name for name, value in state.items() if not value.isfinite().all()), None)
+
+
+def refuse_not_finite(state: Mapping[str, Tensor], source: str | Path) -> None:
+    if name := first_not_finite(state):
+        raise UserError(f"{source}: {name} holds NaN or infinite values. The file is damaged, or training diverged.")
+
+
 def package_file(package: str, name: str) -> Path:
     """A file that an installed package carries, without the seconds that importing it takes."""
     return Path(str(distribution(package).locate_file(f"{package}/{name}")))

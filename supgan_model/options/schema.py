@@ -14,7 +14,7 @@ from .recipe import (
 )
 
 
-def _folder_name(name: str) -> str:
+def folder_name(name: str) -> str:
     if name.strip(". ") == "" or any(character in name for character in "/\\\0"):
         raise ValueError("needs a plain folder name, without slashes")
     return name
@@ -49,7 +49,7 @@ class Validation(Block):
     """Write the outputs under the run's `visualization/`."""
     precision: Literal["auto", "float32", "float16"] = "auto"
     """As `supgan upscale --precision`, whose engine runs the generator here too."""
-    suffix: Annotated[str, AfterValidator(_folder_name)] | None = None
+    suffix: Annotated[str, AfterValidator(folder_name)] | None = None
     """In tests, added to the names of saved pictures."""
     metrics: dict[str, Typed | None] = Field(default={})
     """A name for each metric, with its `type` and options. The first, on the first set, picks `net_g_best.pth`."""
@@ -85,7 +85,7 @@ class Distribution(Block):
 
 
 class RunOptions(Block):
-    name: Annotated[str, AfterValidator(_folder_name)]
+    name: Annotated[str, AfterValidator(folder_name)]
     """The run's folder under `experiments/` or `results/`."""
     model_type: str
     """`BHFTMModel`, `FaceDetectorModel`, or any other registered model, whose keys are then not checked."""

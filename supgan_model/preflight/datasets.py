@@ -6,7 +6,7 @@ from basicsr.utils.registry import DATASET_REGISTRY
 
 from supgan_model.options.files import Values
 from supgan_model.options.problems import Problems, UnknownKey, check_block, look_up
-from supgan_model.options.schema import RunOptions
+from supgan_model.options.schema import RunOptions, folder_name
 
 
 def check_datasets(options: RunOptions, training: bool, problems: Problems) -> list[str]:
@@ -31,15 +31,32 @@ def check_datasets(options: RunOptions, training: bool, problems: Problems) -> l
             absent += found
             continue
         problems += found
-        if any(other and other["name"] == block["name"] and key != "train" != name for name, other in checked.items()):
-            problems.append((f"{prefix}name", f"two sets are called {block['name']}"))
-        if set("/\\") & set(str(block["name"])) or not str(block["name"]).strip("."):
-            problems.append((f"{prefix}name", "needs a plain folder name, without slashes"))
         checked[key] = block
+    problems += check_names({key: block for key, block in checked.items() if block})
     if not training and not checked:
         problems += absent or [("datasets", "names no test set")]
     options.datasets = checked
     return [f"{key}: {message}" for key, message in absent]
+
+
+def check_names(sets: dict[str, Values]) -> Problems:
+    """Each set's results get a folder of its name, on file systems that ignore the case too."""
+    problems: Problems = []
+    taken: set[str] = set()
+    for key, name in ((key, str(block["name"])) for key, block in sets.items() if key != "train"):
+        if name.casefold() in taken:
+            problems.append((f"datasets:{key}:name", f"two sets are called {name}"))
+        taken.add(name.casefold())
+        problems += check_name(f"datasets:{key}:name", name)
+    return problems
+
+
+def check_name(key: str, name: str) -> Problems:
+    try:
+        folder_name(name)
+    except ValueError as error:
+        return [(key, str(error))]
+    return []
 
 
 def _check_dataset(block: Values, prefix: str, problems: Problems) -> tuple[Values, Problems]:

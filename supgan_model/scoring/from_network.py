@@ -82,7 +82,7 @@ def score_dataset(
 def _score_share(
     engine: Engine, dataset: Any, share: range, scorer: Scorer, image_path: Callable[[str], Path] | None
 ) -> Generator[ImageScores, None, None]:
-    device, names, warm = scorer.device, _names(dataset), False
+    device, names, warm = scorer.device, result_names(dataset), False
     scale = engine.generator.scale
 
     def load(index: int) -> tuple[dict[str, Any], Tensor | None]:
@@ -131,7 +131,7 @@ def _score_share(
             write.result()
 
 
-def _names(dataset: Any) -> list[str] | None:
+def result_names(dataset: Any) -> list[str] | None:
     """Names under which no output overwrites another: the dataset's own, or made from BasicSR's `paths`."""
     if hasattr(dataset, "names"):
         return list(dataset.names)

@@ -121,6 +121,8 @@ def test_bad_validation_picture_is_named(run, stock, capsys):
         ([f"datasets:val={{{PAIRED}}}", PSNR, "datasets:val:dataroot_lq=photos"], "canyon.png: is not 1/4"),
         (["train:scheduler={type: CosineAnnealingRestartLR, periods: [2]}"], "Add a period"),
         (["datasets:train:type=FourPatchDataset"], "only BHFTMModel"),
+        (["name=a/b"], "name: needs a plain folder name"),
+        ([f"datasets:val={{{PAIRED}}}", f"datasets:val_2={{name: VAL, {PAIRED}}}", PSNR], "two sets are called VAL"),
         (["network_g:upscale=2"], "SRModel cannot run with these options"),
         (["datasets:train:batch_size_per_gpu=6"], "fewer pictures than one batch"),
         (["train:scheduler:milestones=[200 000]"], "needs a list of numbers"),
@@ -205,3 +207,49 @@ def test_what_a_stock_model_saves_upscales(run, stock, network):
     expected = net(picture.permute(2, 0, 1)[None] / 255)[0].permute(1, 2, 0).clamp(0, 1) * 255
     result = Upscaler(run.folder("stock") / "models/net_g_latest.pth", precision="float32")(picture.numpy())
     assert (torch.from_numpy(result) - expected).abs().max() < 0.51
+
+
+@pytest.mark.parametrize("model", ["EDVRModel", "VideoBaseModel", "VideoRecurrentModel", "VideoGANModel"])
+def test_video_models_refuse_single_pictures(run, stock, capsys, model):
+    assert run(f"model_type={model}", f"datasets:val={{{PAIRED}}}", PSNR, file=stock) == 1
+    assert f"{model} is for videos" in capsys.readouterr().err and not run.folder("stock").exists()
+
+
+def test_a_dataset_whose_files_are_all_missing_is_refused_without_waiting(run, stock, capsys, monkeypatch):
+    monkeypatch.setattr("time.sleep", pytest.fail)
+    block = ["datasets:train:type=FFHQDataset", "datasets:train:mean=[0, 0, 0]", "datasets:train:std=[1, 1, 1]"]
+    assert run(*block, file=stock) == 1 and "photos/00000000.png: cannot read" in capsys.readouterr().err
+
+
+def test_stock_model_keeps_namesakes_and_sets_apart(run, stock):
+    write_photos(run.root / "lq/sub", 1, (8, 8))
+    Image.open("lq/fig.png").save("lq/fig.jpg")
+    single = "{type: ImageFolderDataset, dataroot_lq: lq}"
+    sets = [f"datasets:val={single}", f"datasets:val_2={single}", "val={val_freq: 9, save_img: true}"]
+    write_photos(run.root / "small", size=(18, 16))
+    sets.append("datasets:train:dataroot_lq=small")
+    assert run(*sets, file=stock) == 0 and len(list(run.folder("stock").glob("visualization/**/*_4.png"))) == 14
+    assert run(*sets, "path:pretrain_network_g=experiments/stock/models/net_g_4.pth", command="test", file=stock) == 0
+    saved = run.root / "results/stock/visualization"
+    assert sorted(os.listdir(saved)) == ["val", "val_2"] and "this is a test: datasets:train." in run.log
+    sizes = {name: Image.open(saved / f"val/{name}_stock.png").size for name in ("canyon", "sub/canyon", "fig.jpg")}
+    assert sizes == {"canyon": (72, 64), "sub/canyon": (32, 32), "fig.jpg": (72, 64)}
+
+
+def test_stock_model_checks_its_start_and_names_what_it_does_not_use(run, stock, capsys):
+    assert run(PSNR, file=stock) == 0 and "there is no validation set: val." in run.log
+    data = (run.folder("stock") / "models/net_g_4.pth").read_bytes()
+    (run.root / "start.pth").write_bytes(data)
+    (run.root / "hole.pth").write_bytes(data[:6000] + bytes(500) + data[6500:])
+    start = "path:pretrain_network_g=start.pth"
+    assert run(start, "train:total_iter=5", file=stock, resume=True) == 0
+    assert "checkpoint: path:pretrain_network_g (start.pth)" in run.log
+    assert "pretrain_network_g: null" in (run.folder("stock") / "options.yml").read_text()
+    assert run("name=a", start, "path:param_key_g=parms", file=stock) == 1
+    assert run("name=b", "path:pretrain_network_g=hole.pth", file=stock) == 1
+    assert re.search("no weights under parms.*hole.pth: is damaged", capsys.readouterr().err, re.DOTALL)
+
+
+def test_stock_model_saves_no_weights_that_are_not_finite(run, stock, capsys):
+    assert run("train:optim_g:lr=1e20", file=stock) == 1 and "is not finite" in capsys.readouterr().err
+    assert not list(run.folder("stock").glob("models/*"))

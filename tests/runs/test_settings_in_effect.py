@@ -7,6 +7,7 @@ import shutil
 import sys
 
 import pytest
+import torch
 import yaml
 from support.runs import TINY, write_photos
 
@@ -231,3 +232,12 @@ def test_a_run_does_not_move_its_own_pictures_aside(run, capsys):
     write_photos(run.folder() / "held_out", 2, (40, 32))
     assert run("datasets:val:dataroot_gt=experiments/tiny/held_out") == 1
     assert "dataroot_gt: is inside" in capsys.readouterr().err and (run.folder() / "held_out").is_dir()
+
+
+def test_a_start_that_is_not_finite_is_blamed_and_not_the_learning_rate(run, capsys):
+    assert run(ONE_STEP) == 0
+    content = run.network()
+    content["params_ema"]["stem.bias"][0] = float("nan")
+    torch.save(content, "nan.pth")
+    assert run("name=next", "path:pretrain_network_g=nan.pth") == 1
+    assert "nan.pth: stem.bias holds NaN" in capsys.readouterr().err
