@@ -76,6 +76,6 @@ def fast_convolutions(device: torch.device, frozen: Iterable[torch.nn.Module] = 
     """A context for float32 networks, with or without gradients. It can be entered again and again."""
     if device.type != "cpu":
         return nullcontext()
-    from supgan_arch.kernels.winograd_autograd import WinogradMode  # LLVM takes a moment to load
+    from supgan_arch.kernels.cpu_convolutions import FastConvolutions  # LLVM takes a moment to load
 
-    return WinogradMode(weight for network in frozen for weight in network.parameters() if not weight.requires_grad)
+    return FastConvolutions(weight for network in frozen for weight in network.parameters() if not weight.requires_grad)

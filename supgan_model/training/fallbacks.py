@@ -95,7 +95,7 @@ class Fallbacks:
             return f"Going on without a CUDA graph, which could not be recorded ({cause})."
         if getattr(gradients.float32, "used", False):  # as when a network recomputes its activations for the gradient
             gradients.float32 = nullcontext()
-            return f"Going on without Winograd's convolutions, which may be what failed ({cause})."
+            return f"Going on without the fast convolutions, which may be what failed ({cause})."
         if self.compiled and not self.eager and not self.insist:
             self.eager = True
             for trunk in (part for network in self.compiled for part in network.modules() if isinstance(part, Trunk)):

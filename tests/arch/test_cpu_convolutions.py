@@ -6,8 +6,8 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from supgan_arch.kernels import llvm, winograd
-from supgan_arch.kernels import winograd_autograd as fast
+from supgan_arch.kernels import cpu_convolutions, llvm, winograd, winograd_autograd
+from supgan_arch.kernels.cpu_convolutions import FastConvolutions
 from supgan_model.training.fallbacks import Fallbacks
 from supgan_model.training.gradients import Gradients
 
@@ -45,7 +45,7 @@ def test_result_and_gradients_are_the_direct_convolutions(lanes, registers, size
         patch.setattr(torch, "get_num_threads", lambda: threads)
         patch.setattr(winograd, "_GRADIENT_PATCHES", 7)
         patch.setattr(winograd, "_CACHED_WEIGHTS", 0 if wide else 10**9)
-        result = fast._Layer(conv.weight, conv.bias)(x)
+        result = winograd_autograd.Layer(conv.weight, conv.bias)(x)
         ours = torch.autograd.grad(result, leaves, gradient)
     assert_near([result, *ours], [expected, *torch.autograd.grad(expected, leaves, gradient)])
 
@@ -56,6 +56,11 @@ def test_result_and_gradients_are_the_direct_convolutions(lanes, registers, size
         ({"padding": 1}, True),
         ({"padding": "same", "bias": False}, True),
         ({"kernel_size": 5, "padding": 2}, True),
+        ({"kernel_size": 4, "stride": 2, "padding": 1}, True),
+        ({"kernel_size": 17, "padding": 8}, True),
+        ({"kernel_size": 11, "padding": "same", "bias": False}, True),
+        ({"kernel_size": 4, "stride": 2, "padding": 0}, False),
+        ({"kernel_size": 12, "padding": 6}, False),
         ({"padding": 0}, False),
         ({"padding": (1, 0)}, False),
         ({"padding": 1, "padding_mode": "reflect"}, False),
@@ -68,21 +73,23 @@ def test_result_and_gradients_are_the_direct_convolutions(lanes, registers, size
 )
 def test_the_mode_takes_only_what_it_computes_alike(settings, taken):
     conv = nn.Conv2d(32, 32, **{"kernel_size": 3} | settings)
-    x = images(2, 32, 48, 48).to(conv.weight.dtype)
-    with fast.WinogradMode() as mode:
+    x = images(2, 32, 60, 72).to(conv.weight.dtype)
+    with FastConvolutions() as mode:
         result = conv(x)
     assert mode.used == taken
-    assert_near([result.relu_()], [conv(x).relu_()])
+    if taken:
+        pair = (result.tanh_(), conv(x.contiguous()).tanh_())
+        assert_near(*([y, *torch.autograd.grad(y.square().sum(), [x, *conv.parameters()])] for y in pair))
 
 
 def test_a_network_that_is_not_channels_last_stays_so():
-    with fast.WinogradMode():
+    with FastConvolutions():
         assert nn.Conv2d(32, 32, 3, padding=1)(torch.randn(2, 32, 48, 48)).is_contiguous()
 
 
 def test_weights_that_are_not_declared_frozen_may_change():
     frozen, averaged = (nn.Conv2d(32, 32, 3, padding=1).requires_grad_(False) for _ in range(2))
-    mode, x = fast.WinogradMode(frozen.parameters()), images(2, 32, 48, 48)
+    mode, x = FastConvolutions(frozen.parameters()), images(2, 32, 48, 48)
     for _ in range(2):
         averaged.weight.data.normal_()
         with mode:
@@ -93,9 +100,9 @@ def test_weights_that_are_not_declared_frozen_may_change():
 
 def test_a_gradient_for_the_input_alone_costs_none_for_the_weights(monkeypatch):
     conv, x = nn.Conv2d(32, 32, 3, padding=1), images(2, 32, 48, 48)
-    with fast.WinogradMode() as mode:
+    with FastConvolutions() as mode:
         result = conv(x)
-    monkeypatch.setattr(fast, "weight_gradient", None)
+    monkeypatch.setattr(winograd_autograd, "weight_gradient", None)
     assert mode.used
     assert_near(*(torch.autograd.grad(y.sum(), x) for y in (result, conv(x))))
 
@@ -108,17 +115,17 @@ def test_a_gradient_penalty_is_right():
         (slope,) = torch.autograd.grad(second(F.silu(first(x))).sum(), x, create_graph=True)
         return torch.autograd.grad(slope.square().sum(), [first.weight, first.bias, second.weight])
 
-    with fast.WinogradMode() as mode:
+    with FastConvolutions() as mode:
         ours = penalty_gradients()
     assert mode.used
     assert_near(ours, penalty_gradients())
 
 
 def test_kernels_that_do_not_compile_are_not_used(monkeypatch):
-    monkeypatch.setattr(fast, "_works", fast._works.__wrapped__)
+    monkeypatch.setattr(cpu_convolutions, "works", winograd_autograd.works.__wrapped__)
     monkeypatch.setattr(llvm, "run_on_threads", None)
     conv, x = nn.Conv2d(32, 32, 3, padding=1), images(2, 32, 48, 48)
-    with fast.WinogradMode():
+    with FastConvolutions():
         result = conv(x)
     assert torch.equal(result, conv(x))
 
@@ -130,5 +137,14 @@ def test_a_network_that_recomputes_its_activations_trains():
         loss = checkpoint(net, batch["x"], use_reentrant=False).sum()
         return {"g": loss}, {"loss": loss}
 
-    Fallbacks(Gradients(objective, {"g": net}, float32=fast.WinogradMode())).compute({"x": x})
+    Fallbacks(Gradients(objective, {"g": net}, float32=FastConvolutions())).compute({"x": x})
     assert_near([weight.grad for weight in net.parameters()], torch.autograd.grad(net(x).sum(), net.parameters()))
+
+
+@given(height=st.integers(1, 30), width=st.integers(1, 30))
+def test_a_large_kernel_is_right_on_pictures_smaller_than_itself(height, width):
+    conv, x = nn.Conv2d(3, 2, 17, padding=8), images(2, 3, height, width)
+    with FastConvolutions() as mode:
+        result = conv(x)
+    assert mode.used
+    assert_near([result], [conv(x)])

@@ -1,0 +1,126 @@
+"""Gives each convolution of any float32 network on a CPU to the method that is quickest for its shape."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import torch
+from scipy.fft import next_fast_len
+from torch import Tensor
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from .winograd import count_patches
+from .winograd_autograd import Layer, works
+from .winograd_llvm import POINTS
+
+_FEWEST_CHANNELS = 16
+_FEWEST_MULTIPLICATIONS = 2e7  # below this, the Python around a call takes longer than it saves
+_PATCHES_PER_CALL = {False: 40, True: 6}  # what transforming the weights costs, or fetching frozen ones
+_SLOWER = 1.3  # than oneDNN, for each multiplication
+_SMALLEST_FOR_FFT = 11
+_MOST_SPECTRA = 1024  # inputs × outputs: each is as large as a plane of the picture
+
+
+class _Call(NamedTuple):
+    """The arguments of `F.conv2d`."""
+
+    input: Tensor
+    weight: Tensor
+    bias: Tensor | None = None
+    stride: Any = 1
+    padding: Any = 0
+    dilation: Any = 1
+    groups: int = 1
+
+    def is_ordinary(self) -> bool:
+        """Square, dense and in float32, with a result that is channels-last."""
+        images, weight = self.input, self.weight
+        return (
+            images.dim() == weight.dim() == 4
+            and weight.shape[1:3] == (images.shape[1], weight.shape[3])
+            and _is_all(self.dilation, 1)
+            and self.groups == 1
+            and images.is_cpu
+            and images.dtype == weight.dtype == torch.float32
+            and not torch.is_autocast_enabled("cpu")
+            and any(tensor.is_contiguous(memory_format=torch.channels_last) for tensor in (images, weight))
+        )
+
+
+def _is_all(setting: Any, value: int) -> bool:
+    return setting in (value, (value, value), [value, value])
+
+
+def _winograd_gains(call: _Call, size: int, frozen: bool, stride: int = 1) -> bool:
+    """With `size`×`size` taps, after the input is folded by `stride`."""
+    samples, _, height, width = call.input.shape
+    height, width = height // stride, width // stride
+    outputs, inputs, *taps = call.weight.shape
+    direct = samples * height * width * taps[0] ** 2
+    patches = count_patches(samples, height, width, size) + _PATCHES_PER_CALL[frozen]
+    return (
+        min(inputs, outputs) >= _FEWEST_CHANNELS
+        and direct * inputs * outputs >= _FEWEST_MULTIPLICATIONS
+        and direct > _SLOWER * POINTS * patches * stride**2
+        and works(size)
+    )
+
+
+def _halving(images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """4×4 taps at stride 2 are 3×3 taps on the picture's cells of 2×2 pixels."""
+
+    def cells(x: Tensor) -> Tensor:
+        return x.unflatten(2, (-1, 2)).unflatten(4, (-1, 2)).permute(0, 2, 4, 3, 5, 1).flatten(3).permute(0, 3, 1, 2)
+
+    return Layer(cells(F.pad(weight, (1, 1, 1, 1))), bias)(cells(images))
+
+
+def _by_fft(images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """For large kernels, such as PLKSR's. oneDNN's gradient for those is a plain loop, and takes minutes."""
+    taps, (height, width) = weight.shape[2], images.shape[2:]
+    reach = taps // 2
+    size = [next_fast_len(max(side + reach, taps), real=True) for side in (height, width)]
+    # The taps are few, so their spectra are quicker as two products than as transforms of the padded kernel.
+    down, across = torch.fft.fft(torch.eye(taps, size[0])).conj(), torch.fft.rfft(torch.eye(taps, size[1])).conj()
+    kernels = down.T @ weight.contiguous().cfloat() @ across
+    spectra = torch.fft.rfft2(F.pad(images, (reach, 0, reach, 0)), size)
+    products = torch.stack([(spectrum * kernels).sum(1) for spectrum in spectra])
+    result = torch.fft.irfft2(products, size)[..., :height, :width]
+    return (result if bias is None else result + bias[:, None, None]).contiguous(memory_format=torch.channels_last)
+
+
+class FastConvolutions(TorchFunctionMode):
+    """A context, which can be entered again and again. The `frozen` weights never change."""
+
+    def __init__(self, frozen: Iterable[Tensor] = ()) -> None:
+        super().__init__()
+        self._frozen: dict[Tensor, Layer | None] = dict.fromkeys(frozen)
+        self.used = False
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        call = _Call(*args, **kwargs) if func is torch.conv2d else None
+        if call and call.is_ordinary() and (method := self._method(call)):
+            self.used = True
+            return method(call.input, call.weight, call.bias)
+        return func(*args, **kwargs)
+
+    def _method(self, call: _Call) -> Callable[[Tensor, Tensor, Tensor | None], Tensor] | None:
+        size = call.weight.shape[2]
+        if size % 2 and _is_all(call.stride, 1) and (call.padding == "same" or _is_all(call.padding, size // 2)):
+            if size >= _SMALLEST_FOR_FFT and call.weight.shape[:2].numel() <= _MOST_SPECTRA:
+                return _by_fft
+            if size in (3, 5) and _winograd_gains(call, size, call.weight in self._frozen):
+                return self._winograd
+        halves = size == 4 and _is_all(call.stride, 2) and _is_all(call.padding, 1)
+        if halves and not any(side % 2 for side in call.input.shape[2:]) and _winograd_gains(call, 3, False, stride=2):
+            return _halving
+        return None
+
+    def _winograd(self, images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if weight not in self._frozen:
+            return Layer(weight, bias)(images)
+        layer = self._frozen[weight]
+        if layer is None or layer.bias is not bias:
+            layer = self._frozen[weight] = Layer(weight, bias, frozen=True)
+        return layer(images)
