@@ -11,6 +11,7 @@ import supgan_compat  # noqa: F401
 import torch
 from attention import attention_case
 from folder import folder_case
+from quality import quality_case
 from scoring import niqe_case
 from table import Row, print_table
 from training import pair_cases, training_cases
@@ -23,8 +24,9 @@ GROUPS: dict[str, Callable[[torch.device, Path], Iterable[Row]]] = {
     "folder": lambda device, scratch: [folder_case(device, scratch)],
     "niqe": lambda device, scratch: [niqe_case(device)],
     "attention": lambda device, scratch: [attention_case(device)],
-    "pairs": pair_cases,  # these two last, since on a CPU they change how the whole process allocates memory
+    "pairs": pair_cases,  # these last, since on a CPU they change how the whole process allocates memory
     "training": training_cases,
+    "quality": lambda device, scratch: [quality_case(device, scratch)],
 }
 
 

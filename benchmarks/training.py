@@ -34,6 +34,7 @@ from supgan.process import keep_freed_memory
 from supgan_data.batching.steps import StepBatches, stream
 from supgan_data.degradation import CHAINS
 from supgan_data.storage.threads import usable_cores
+from supgan_model.hardware import computes_in_bfloat16
 from supgan_model.options.files import read_options
 
 Step = Callable[[], None]
@@ -84,7 +85,7 @@ class Bench:
             block = opt["datasets"]["train"]
             batches = StepBatches(build_dataset(block), self.batch_size, 0)
             loader = stream(batches, range(1, 10**9), block["num_worker_per_gpu"], self.on_gpu)
-            return _stepper(build_model(opt), cleanup.enter_context(closing(loader)), train)
+            return stepper(build_model(opt), cleanup.enter_context(closing(loader)), train)
 
         return start
 
@@ -106,7 +107,7 @@ class Bench:
                 model = build_model(opt)
             if tuned:
                 _tune(model)
-            return _stepper(model, iter(loader), train)
+            return stepper(model, iter(loader), train)
 
         return start
 
@@ -122,11 +123,10 @@ class Bench:
                 steps[name] = start(cleanup)
                 self._time(steps[name], 2 if self.on_gpu else 1)  # cuDNN tries out its workspaces here
                 self._reset_peak()
-                self._time(steps[name], 16 if self.on_gpu else 1)
+                pace[name] = self._time(steps[name], 16 if self.on_gpu else 1)
                 row[f"{name} memory"] = self._peak() - held
-                pace[name] = self._time(steps[name], 8 if self.on_gpu else 1)
             times: dict[str, list[float]] = {name: [] for name in steps}
-            for _, (name, step) in itertools.product(range(3 if self.on_gpu else 5), steps.items()):
+            for _, (name, step) in itertools.product(range(3), steps.items()):
                 times[name].append(self._time(step, max(1, round(seconds / pace[name]))))
             steps.clear()
         return row | {name: statistics.median(values) for name, values in times.items()}
@@ -168,7 +168,7 @@ class Bench:
             yield
 
 
-def _stepper(model: Any, batches: Iterator[Any], train: bool) -> Step:
+def stepper(model: Any, batches: Iterator[Any], train: bool = True) -> Step:
     counter = itertools.count(1)
 
     def step() -> None:
@@ -203,7 +203,7 @@ def training_cases(device: torch.device, scratch: Path) -> Iterator[dict[str, An
         contenders = {"ours": bench.ours(overrides), "stock": bench.peer(overrides)}
         if bench.on_gpu:
             contenders["tuned"] = bench.peer(overrides, tuned=True)
-        else:
+        elif computes_in_bfloat16(device):
             contenders["ours in float32"] = bench.ours([*overrides, "train:precision=fp32"])
         if not overrides:
             contenders["ours with MFEB, four-patch and BHFTM"] = bench.ours(SUPGAN)
