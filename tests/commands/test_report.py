@@ -19,6 +19,7 @@ from matplotlib.axes import Axes
 from skimage import data
 from support.networks import engine_of
 
+from supgan import basicsr_cli
 from supgan.cli import main
 from supgan.report.crops import busiest_region
 from supgan.report.curves import read_curves, thinned
@@ -161,6 +162,20 @@ def test_sets_of_one_name_and_other_pictures_are_not_compared(digests):
         ("Set (2)", ""),
     ]
     assert "gave the name Set to different pictures" in text("md")
+
+
+def test_bicubic_is_no_better_than_itself_on_another_folder_of_the_same_name():
+    for name, blur in (("sharp", 1), ("soft", 9)):
+        Path(name).mkdir()
+        for index in range(2):
+            cv2.imwrite(f"{name}/{index}.png", cv2.blur(data.astronaut()[100 * index :][:32, :32], (blur, blur)))
+        Path("test.yml").write_text(
+            f"name: {name}\nmodel_type: BHFTMModel\nnum_gpu: 0\nnetwork_g: {{type: Bicubic}}\n"
+            f"datasets: {{test: {{name: Set, type: ImageFolderDataset, dataroot_gt: {name}}}}}\n"
+            "val: {metrics: {psnr: {type: calculate_psnr}}}"
+        )
+        assert basicsr_cli.main(["test", "-opt", "test.yml"]) == 0
+    assert report("results/sharp", "results/soft")["psnr", "soft"]["difference"] == ""
 
 
 @pytest.mark.parametrize(

@@ -104,6 +104,16 @@ def test_damaged_checkpoint_is_passed_over(run, capsys):
     assert run(resume=True) == 1 and "none of its checkpoints" in capsys.readouterr().err
 
 
+def test_a_hole_inside_a_checkpoint_is_noticed_on_a_resume(run):
+    assert run("train:total_iter=5") == 0
+    whole, path = run.network(), run.folder() / "models/net_g_5.pth"
+    content = bytearray(path.read_bytes())
+    content[len(content) // 4 : len(content) // 4 + 4096] = bytes(4096)
+    path.write_bytes(content)
+    assert run("train:total_iter=5", resume=True) == 0
+    assert same(run.network(), whole) and "net_g_5.pth: is damaged" in run.log
+
+
 def test_going_back_keeps_the_later_checkpoints_apart(run):
     assert run() == 0
     later = run.network(tag=8)

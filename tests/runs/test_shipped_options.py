@@ -59,3 +59,15 @@ def test_option_file_passes_its_checks(path: Path, made, tmp_path, monkeypatch):
     make_start(file.values)
     options, left_out = check_options(file, schema_of(file), training=training, resuming=False)
     assert not left_out and options.datasets and (options.train is not None) == training
+
+
+def test_a_full_reference_metric_picks_the_best_and_for_a_gan_a_perceptual_one():
+    deciding = {}
+    for path in OPTIONS.rglob("*.yml"):
+        values = read_options(path).values
+        metrics = [block["type"] for block in ((values.get("val") or {}).get("metrics") or {}).values() if block]
+        if values.get("train") and metrics:
+            deciding[path.name] = metrics[0]
+            allowed = {"calculate_lpips", "calculate_dists"}
+            assert metrics[0] in (allowed if values["train"].get("gan_opt") else allowed | {"calculate_psnr"}), path
+    assert {"train_supgan_x4.yml", "train_pam_srgan_x4.yml"} <= set(deciding)
