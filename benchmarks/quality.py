@@ -84,7 +84,10 @@ def _clock(step: Step, device: torch.device) -> Iterator[tuple[int, float]]:
 
 
 def quality_case(device: torch.device, scratch: Path) -> Row:
-    """Stock is credited with the better of its weights and their average; ours with what it saves for use."""
+    """Stock is credited with the better of its weights and their average; ours with what it saves for use.
+
+    Ours goes on for an eighth of stock's time, since stock may hardly have begun to learn.
+    """
     folder = scratch / "quality"
     pair = _make_pairs(folder)
 
@@ -100,9 +103,13 @@ def quality_case(device: torch.device, scratch: Path) -> Row:
     batches = StepBatches(build_dataset(block := opt["datasets"]["train"]), _BATCH, 0)
     torch.manual_seed(0)
     ours = build_model(opt)
+    reached = None
     with closing(stream(batches, range(1, 10**9), block["num_worker_per_gpu"], device.type == "cuda")) as source:
         for steps, seconds in _clock(stepper(ours, source), device):
-            if _psnr(ours.ema, pair, device) >= goal:
-                work = f"Training to {goal:.2f} dB, compact: {steps} steps against {_STOCK_STEPS}"
-                return {"work": work, "ours": seconds, "stock": stock_seconds}
+            psnr = _psnr(ours.ema, pair, device)
+            if reached is None and psnr >= goal:
+                reached = (steps, seconds)
+            if reached and seconds >= stock_seconds / 8:
+                work = f"Training to stock's {goal:.2f} dB: {reached[0]} steps. {psnr:.2f} dB after {seconds:.3g} s"
+                return {"work": work, "ours": reached[1], "stock": stock_seconds}
     raise RuntimeError(f"{goal:.2f} dB was not reached")
