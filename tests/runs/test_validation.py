@@ -67,6 +67,17 @@ def test_best_is_scored_again_when_the_measure_changes(run, decline, change):
     assert run(*EVERY_STEP, *changed, "train:total_iter=3", resume=True) == 0 and run.network(tag="best")["iter"] == 3
 
 
+@pytest.mark.parametrize("change", ["datasets:val:dataroot_gt=easy", "val:metrics:psnr:test_y_channel=true"])
+def test_an_easier_measure_does_not_let_a_worse_model_win(run, decline, change):
+    write_photos(run.root / "easy", 2, (40, 32))
+    flatten("easy/dogs.png")
+    decline[1][2], decline[1][3] = 1.1, 1.2
+    assert run(*EVERY_STEP, "train:total_iter=2") == 0
+    assert run(*EVERY_STEP, change, "train:total_iter=3", resume=True) == 0
+    assert psnr(run)[-1] > psnr(run)[0]
+    assert run.network(tag="best")["iter"] == 1
+
+
 def test_scoring_the_old_best_leaves_training_alone(run):
     write_photos(run.root / "other", 3, (40, 32))
     assert run("name=whole") == 0 and run("train:total_iter=5") == 0
