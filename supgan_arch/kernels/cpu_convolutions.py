@@ -82,7 +82,7 @@ def _by_fft(images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     size = [next_fast_len(max(side + reach, taps), real=True) for side in (height, width)]
     # The taps are few, so their spectra are quicker as two products than as transforms of the padded kernel.
     down, across = torch.fft.fft(torch.eye(taps, size[0])).conj(), torch.fft.rfft(torch.eye(taps, size[1])).conj()
-    kernels = down.T @ weight.contiguous().cfloat() @ across
+    kernels = down.T @ weight.contiguous().to(torch.complex64) @ across
     spectra = torch.fft.rfft2(F.pad(images, (reach, 0, reach, 0)), size)
     products = torch.stack([(spectrum * kernels).sum(1) for spectrum in spectra])
     result = torch.fft.irfft2(products, size)[..., :height, :width]
