@@ -1,18 +1,31 @@
 """Winograd's convolutions, for any network."""
 
+from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from supgan_arch.mfeb_arch import MFEB, MFEBGenerator
+from supgan_model.networks.spandrel_networks import NAMES
 
 from .base import Backend, Work
 from .plain import Plain
 from .rewriting import is_known, rewrite
 
 _DUE_AFTER_MULTIPLICATIONS = 1e10  # for each thread: about what compiling and checking take
+_ROWS = 16  # of a map at a time, which then stay in the cache
 _BYTES_PER_FEATURE = 12.5  # a rewritten network holds three maps of floats, and a few bands
+
+
+def _span_block(block: Any, x: Tensor) -> tuple[Tensor, Tensor, None]:
+    """In place, since faulting in new maps takes as long as convolving. SPAN does not read the third result."""
+    first = block.act1(block.c1_r(x))
+    last = block.c3_r(block.act1(block.c2_r(first)))
+    for rows, inputs in zip(last.split(_ROWS, 2), x.split(_ROWS, 2), strict=True):
+        attention = rows.sigmoid().sub_(0.5)
+        rows.add_(inputs).mul_(attention)
+    return last, first, None
 
 
 class Winograd(Plain):
@@ -34,6 +47,8 @@ class Winograd(Plain):
         for module in list(self.model.modules()):
             if winograd.takes(module):
                 module.forward = winograd.Chain([(module, None)]).forward  # type: ignore[list-item, method-assign]
+            elif NAMES.get(type(net)) == "SPAN" and type(module).__name__ == "SPAB":
+                module.forward = partial(_span_block, module)  # type: ignore[method-assign]
 
     @classmethod
     def is_due(cls, work: Work, current: Backend) -> bool:
