@@ -1,6 +1,8 @@
 """The `supgan` command."""
 
 import argparse
+import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -36,13 +38,18 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.set_defaults(run=module.run)
             for leaf in _leaves(command):
                 add_plugin_argument(leaf)
-    args = parser.parse_args(argv)
+    args = parser.parse_args([_with_home(word) for word in argv])
 
     def job() -> int | None:
         load_plugins(args.plugin)
         return args.run(args)
 
     return exit_status(job, needs_torch=argv[0] != "init")
+
+
+def _with_home(word: str) -> str:
+    """A shell leaves the ~ of `--output=~/large` as it is, and on Windows every one."""
+    return re.sub(r"^(--[\w-]+=|)(~[/\\].*)", lambda found: found[1] + os.path.expanduser(found[2]), word)
 
 
 def _leaves(parser: argparse.ArgumentParser) -> list[argparse.ArgumentParser]:

@@ -20,7 +20,7 @@ def run(args: argparse.Namespace) -> None:
     from supgan_model.inference.export_onnx import export_onnx
     from supgan_model.networks.download import find_weights
 
-    target = args.output.expanduser()
+    target = args.output
     kind = target.suffix.lower()
     if kind not in (".onnx", ".safetensors", ".pth"):
         raise UserError(f"{target}: the name must end in .onnx, .safetensors or .pth.")

@@ -11,14 +11,17 @@ from basicsr.utils.registry import DATASET_REGISTRY
 
 from supgan_data.batching.foreign import ForeignDataset, cause_of
 from supgan_data.errors import UserError
-from supgan_data.listing.folders import is_picture_name
+from supgan_data.listing.folders import find_files, is_picture_name
 from supgan_data.listing.sources import is_lmdb
 from supgan_model.options.files import Values
 from supgan_model.options.registry import registered
 from supgan_model.options.unused import value_at
+from supgan_model.preflight.datasets import normalising_keys
 
 from .settings import RunSettings
 from .stock import is_for_pictures, is_for_videos, takes_pairs
+
+_NOT_RECURSIVE = ("PairedImageDataset", "SingleImageDataset")
 
 
 def open_datasets(settings: RunSettings) -> dict[str, Any]:
@@ -112,9 +115,23 @@ def _check_shapes(sample: Mapping[str, Any], scale: int | None) -> None:
         raise UserError(f"its inputs are {shape} and its targets {tuple(sample['gt'].shape)}, but scale is {scale}.")
 
 
+def _warn_of_surprises(block: Values) -> None:
+    """What BasicSR's own models and datasets do as they always have, and a user would not expect."""
+    log = logging.getLogger("basicsr")
+    if block["phase"] == "train" and (keys := normalising_keys(block)):
+        log.warning("With %s, the weights will not give right colours in `supgan upscale` or chaiNNer.", keys[0])
+    listed = any(key.startswith("meta_info") and block[key] for key in block)
+    root = block.get("dataroot_lq") or ""
+    flat = block["type"] in _NOT_RECURSIVE and not listed and os.path.isdir(root)
+    if flat and (deeper := sum("/" in name for name in find_files(root) if is_picture_name(name))):
+        log.warning("%s: %s passes over the pictures in subfolders: %d.", root, block["type"], deeper)
+
+
 def _tried_for_stock(dataset: Any, block: Values, values: Values) -> Any:
     if hasattr(dataset, "file_client"):  # of BasicSR's kind; any other may give anything
         dataset = _guarded(dataset, block)
+    if is_for_pictures(values):
+        _warn_of_surprises(block)
     if is_for_videos(values) and getattr(dataset[0].get("lq"), "ndim", 0) < 4:
         raise UserError(
             f"it gives single pictures, and {values['model_type']} is for videos. Use SRModel or BHFTMModel."

@@ -62,6 +62,8 @@ def _sheet(name: str) -> str | None:
     """Which of our own sheets it is. They are neither inputs nor results."""
     if name.endswith(COMPARISON_SUFFIX):
         return COMPARISON_SUFFIX
+    if Path(name).match("results/*_preview.png"):
+        return "preview"
     return base if (base := os.path.basename(name)) in (LEFT_OUT_SHEET, CONTACT_SHEET) else None
 
 
@@ -84,6 +86,11 @@ def holds_prepared_inputs(folder: Path) -> bool:
     return folder.name in ("lq", "lq.lmdb") and is_prepared(folder.parent)
 
 
+def _is_derived(folder: Path) -> bool:
+    """Prepared inputs, or the pictures that a run's validation or test saved."""
+    return holds_prepared_inputs(folder) or (folder.name == "visualization" and any(folder.parent.glob("t*_*.log")))
+
+
 class Survey(NamedTuple):
     files: list[str]
     passed_over: Counter[str]
@@ -99,7 +106,7 @@ class Survey(NamedTuple):
 def survey(
     root: str | Path,
     wanted: Callable[[str], bool] = is_picture_name,
-    is_made: Callable[[Path], bool] | None = holds_prepared_inputs,
+    is_made: Callable[[Path], bool] | None = _is_derived,
 ) -> Survey:
     """Those of `find_files` whose paths are `wanted`.
 

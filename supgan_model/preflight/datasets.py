@@ -59,6 +59,11 @@ def check_name(key: str, name: str) -> Problems:
     return []
 
 
+def normalising_keys(block: Values) -> list[str]:
+    """Those of a BasicSR dataset that take its pictures out of 0 to 1."""
+    return [key for key, neutral in (("mean", 0), ("std", 1)) if block.get(key) not in (None, [neutral] * 3)]
+
+
 def _check_dataset(block: Values, prefix: str, problems: Problems) -> tuple[Values, Problems]:
     dataset = look_up(DATASET_REGISTRY, block.get("type"), f"{prefix}type", problems)
     if hasattr(dataset, "Options"):
@@ -70,9 +75,8 @@ def _check_dataset(block: Values, prefix: str, problems: Problems) -> tuple[Valu
         key: os.path.expanduser(block[key]) for key in ("dataroot_gt", "dataroot_lq") if isinstance(block.get(key), str)
     }
     found = [(prefix + key, f"no such folder: {root}") for key, root in roots.items() if not os.path.isdir(root)]
-    for key, neutral in (("mean", 0), ("std", 1)):
-        if block.get(key) not in (None, [neutral] * 3):
-            found.append((prefix + key, "would take pictures out of 0 to 1, where this model's are. Remove it"))
+    for key in normalising_keys(block):
+        found.append((prefix + key, "would take pictures out of 0 to 1, where this model's are. Remove it"))
     if block["phase"] == "train":
         keys = ("batch_size_per_gpu", "num_worker_per_gpu")
         found += [(prefix + key, "needs a whole number") for key in keys if not isinstance(block.get(key), int)]

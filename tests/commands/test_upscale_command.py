@@ -453,3 +453,14 @@ def test_every_real_world_case_as_one_folder(upscale, assets, tmp_path, capsys):
                 assert error[..., -1].mean() < 0.03, name  # alpha is enlarged smoothly
                 error = error[..., :-1] * small[..., -1:].repeat(4, 0).repeat(4, 1)
             assert error.mean() < 2.5 / 255 if lossy else error.max() < 1e-6, name
+
+
+def test_a_tilde_that_the_shell_left_means_the_home_folder(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    (tmp_path / "home").mkdir()
+    Image.new("RGB", (8, 8)).save(tmp_path / "home" / "a.png")
+    assert main(["upscale", "~/a.png", "--output=~/large", "--model", str(model)]) == 0
+    assert (tmp_path / "home" / "large" / "a.png").is_file()
+    assert not (tmp_path / "~").exists()

@@ -12,6 +12,7 @@ from supgan_data.listing.sources import list_pairs, list_root
 def touch(folder, *names):
     folder.mkdir()
     for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).touch()
     return str(folder)
 
@@ -99,3 +100,9 @@ def test_totals_and_shares_are_no_boxes(tmp_path, text, cause):
     (tmp_path / "boxes.csv").write_text(text)
     with pytest.raises(UserError, match=cause):
         read_boxes(tmp_path / "boxes.csv")
+
+
+def test_a_runs_own_pictures_are_no_photos(tmp_path):
+    made = ("results/a_preview.png", "results/a/test_a_1.log", "results/a/visualization/set/b.png")
+    root = touch(tmp_path / "project", "my_preview.png", "visualization/chart.png", *made)
+    assert survey(root).files == ["my_preview.png", "visualization/chart.png"]

@@ -253,3 +253,10 @@ def test_stock_model_checks_its_start_and_names_what_it_does_not_use(run, stock,
 def test_stock_model_saves_no_weights_that_are_not_finite(run, stock, capsys):
     assert run("train:optim_g:lr=1e20", file=stock) == 1 and "is not finite" in capsys.readouterr().err
     assert not list(run.folder("stock").glob("models/*"))
+
+
+def test_stock_model_names_normalised_pictures_and_subfolders_that_are_left_out(run, stock):
+    assert run(file=stock) == 0 and "colours" not in run.log and "subfolders" not in run.log
+    write_photos(run.root / "lq/sub", 2, (8, 8))
+    assert run("name=b", "datasets:train:mean=[0.5, 0.5, 0.5]", "datasets:train:std=[1, 1, 1]", file=stock) == 0
+    assert "With mean, the weights will not" in run.log and "pictures in subfolders: 2." in run.log
