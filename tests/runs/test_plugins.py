@@ -26,8 +26,8 @@ from supgan_data.four_patch_dataset import FourPatchDataset
 class Painted(FourPatchDataset):
     level = 0
 
-    def load(self, entry):
-        return super().load(entry) * 0 + self.level
+    def load(self, *arguments):
+        return super().load(*arguments) * 0 + self.level
 """
 
 
