@@ -110,7 +110,7 @@ def main() -> None:
         "dark": [darkened(any_photo()) for _ in range(120)],
         "text": [page(any_photo() if index % 6 == 0 else None) for index in range(240)],
         "drawing": [drawing() for _ in range(100)],
-        "flat": [flat() for _ in range(100)],
+        "flat": [flat() for _ in range(250)],
     }
     args.target.mkdir(parents=True)
     for kind, pictures in kinds.items():

@@ -1,17 +1,19 @@
-# The default model's last phase: more LPIPS, with the grid that it draws held down, and more worn inputs.
-base: train_small_x4.yml
+# The default model's last phase: LPIPS takes the lead, since worn inputs otherwise stay blurred.
+base: sharpen_small_x4.yml
 name: finish_small_x4
-manual_seed: 2
+manual_seed: 3
 
-everyday: {blur_prob: 0.6, noise_prob: 0.7}
+everyday: {blur_prob: 0.7, noise_prob: 0.75}
 
 path:
-  pretrain_network_g: experiments/train_small_x4/models/net_g_latest.pth
+  pretrain_network_g: experiments/sharpen_small_x4/models/net_g_latest.pth
 
 train:
-  total_iter: 3600
-  optim_g: {lr: 4.0e-4}
-  scheduler: {periods: [3600], eta_min: 4.0e-5}
-  lpips_opt: {loss_weight: 1.5}
-  grid_opt: {loss_weight: 3}
-  local_grid_opt: {type: LocalGridLoss, loss_weight: 6}
+  total_iter: 1900
+  ema_decay: 0.997
+  scheduler: {periods: [1900], eta_min: 4.0e-5}
+  ssim_opt: {loss_weight: 0.3}
+  lpips_opt: {loss_weight: 3.5, jitter: 0}
+  resnet_opt: {loss_weight: 0.8}
+  grid_opt: {loss_weight: 5}
+  local_grid_opt: {loss_weight: 12}

@@ -29,7 +29,7 @@ network_g:
   upsampler: light
 
 train:
-  total_iter: 9000  # the second phase takes over at this rate
+  total_iter: 10000  # the second phase takes over at this rate
   ema_decay: 0.999
   optim_g: {type: Muon, lr: 6.0e-4, weight_decay: 0.01}
   warmup_iter: 100
