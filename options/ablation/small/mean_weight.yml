@@ -3,4 +3,4 @@ base: origin.yml
 name: small_mean_weight
 
 train:
-  pixel_opt: {loss_weight: 8.5}  # `supgan preview` gives BHFTM's mean α for your photos
+  pixel_opt: {loss_weight: 8.4}  # `supgan preview` gives BHFTM's mean α for your photos
