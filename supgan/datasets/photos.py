@@ -13,7 +13,7 @@ import numpy as np
 from tqdm import tqdm
 
 from supgan_data.errors import UserError
-from supgan_data.listing.folders import by_kind, holds_prepared_inputs, is_input, is_prepared, survey
+from supgan_data.listing.folders import by_kind, holds_prepared_inputs, is_derived, is_input, is_prepared, survey
 from supgan_data.listing.pairing import unique_names
 from supgan_data.listing.sources import Entry, is_lmdb, list_pairs, list_root
 from supgan_data.pictures.rgb import SampleReader
@@ -106,7 +106,7 @@ def originals(source: str, wanted: Callable[[str], bool]) -> tuple[str, list[str
         return os.path.dirname(source), [os.path.basename(source)]
     if inputs := next(filter(holds_prepared_inputs, Path(source).glob("lq*")), None):
         raise UserError(f"{source}: holds pairs. Name {inputs.with_stem('gt')}, and its inputs with --lq.")
-    files, others = survey(source, wanted, is_prepared)
+    files, others = survey(source, wanted, lambda folder: is_prepared(folder) or is_derived(folder))
     if others:
         print(f"Passed over: {by_kind(others)}.", file=sys.stderr)
     return source, files

@@ -62,7 +62,7 @@ def _sheet(name: str) -> str | None:
     """Which of our own sheets it is. They are neither inputs nor results."""
     if name.endswith(COMPARISON_SUFFIX):
         return COMPARISON_SUFFIX
-    if Path(name).match("results/*_preview.png"):
+    if name.endswith("_preview.png") and Path(name).parent.name == "results":
         return "preview"
     return base if (base := os.path.basename(name)) in (LEFT_OUT_SHEET, CONTACT_SHEET) else None
 
@@ -86,7 +86,7 @@ def holds_prepared_inputs(folder: Path) -> bool:
     return folder.name in ("lq", "lq.lmdb") and is_prepared(folder.parent)
 
 
-def _is_derived(folder: Path) -> bool:
+def is_derived(folder: Path) -> bool:
     """Prepared inputs, or the pictures that a run's validation or test saved."""
     return holds_prepared_inputs(folder) or (folder.name == "visualization" and any(folder.parent.glob("t*_*.log")))
 
@@ -106,7 +106,7 @@ class Survey(NamedTuple):
 def survey(
     root: str | Path,
     wanted: Callable[[str], bool] = is_picture_name,
-    is_made: Callable[[Path], bool] | None = _is_derived,
+    is_made: Callable[[Path], bool] | None = is_derived,
 ) -> Survey:
     """Those of `find_files` whose paths are `wanted`.
 

@@ -57,7 +57,7 @@ class PerceptualLoss(nn.Module):
 
 
 class _UnitDistance(torch.autograd.Function):
-    """The mean of LPIPS's `layer_distances`, in a third of autograd's passes over memory. The target is constant."""
+    """The mean of LPIPS's `layer_distances`, in fewer passes over memory than autograd's. The target is constant."""
 
     @staticmethod
     def forward(ctx: Any, output: Tensor, target: Tensor, gains: Tensor, floor: float) -> Tensor:

@@ -18,10 +18,10 @@ from .vgg_tiles import LAYERS, STRIDE, tiles
 _MARGIN = 96  # the deepest layer sees 90 px beyond its own cell, so tiles with this margin are exact
 
 
-def layer_distances(first: Tensor, second: Tensor, gains: Tensor, floor: float = 1e-20) -> Tensor:
+def layer_distances(first: Tensor, second: Tensor, gains: Tensor) -> Tensor:
     """LPIPS's term at each place of one layer: two of (B, C, H, W) and the channels' gains, (C,), to (B, H, W)."""
     cells = (features.permute(0, 2, 3, 1).float() for features in (first, second))
-    one, other = (cell * (vector_norm(cell, dim=3, keepdim=True).square() + floor).rsqrt() for cell in cells)
+    one, other = (cell * (vector_norm(cell, dim=3, keepdim=True).square() + 1e-20).rsqrt() for cell in cells)
     return ((one - other).square() * gains).sum(3)
 
 

@@ -3,6 +3,7 @@ import os
 import lmdb
 import pytest
 
+from supgan.datasets.photos import originals
 from supgan_data.errors import UserError
 from supgan_data.listing.celeba_lists import read_boxes
 from supgan_data.listing.folders import PREPARED, find_files, is_input, survey
@@ -105,4 +106,4 @@ def test_totals_and_shares_are_no_boxes(tmp_path, text, cause):
 def test_a_runs_own_pictures_are_no_photos(tmp_path):
     made = ("results/a_preview.png", "results/a/test_a_1.log", "results/a/visualization/set/b.png")
     root = touch(tmp_path / "project", "my_preview.png", "visualization/chart.png", *made)
-    assert survey(root).files == ["my_preview.png", "visualization/chart.png"]
+    assert survey(root).files == originals(root, is_input)[1] == ["my_preview.png", "visualization/chart.png"]

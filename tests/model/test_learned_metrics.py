@@ -76,7 +76,7 @@ def test_lpips_loss_is_the_batchs_mean_lpips(vgg, library_lpips):
 def test_lpips_loss_has_the_gradient_of_the_formula(vgg):
     loss, output, target = LPIPSLoss(weights=vgg), crop(0, 32, 40)[None].requires_grad_(), crop(3, 32, 40)[None]
     layers = zip(loss.lpips.vgg(output), loss.lpips.vgg(target), loss.lpips.gains, strict=True)
-    plain = sum(layer_distances(*layer, floor=1e-6).mean() for layer in layers)
+    plain = sum(layer_distances(*layer).mean() for layer in layers)
     ours, expected = (torch.autograd.grad(3 * value, output)[0] for value in (loss(output, target), plain))
     assert (ours - expected).norm() < 1e-4 * expected.norm()
 
