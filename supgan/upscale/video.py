@@ -23,7 +23,9 @@ from supgan_data.pictures.video.encoding import PacketStore
 from supgan_data.pictures.video.formats import CODECS, container_of
 from supgan_data.pictures.video.frames import first_frame, read_frames
 from supgan_data.pictures.video.options import VideoOptions
-from supgan_data.pictures.video.source import Index, Span, clock, read_header, scan
+from supgan_data.pictures.video.scanning import Index, scan
+from supgan_data.pictures.video.source import read_header
+from supgan_data.pictures.video.timeline import Span, clock
 from supgan_data.pictures.video.writing import check_header, write_video
 from supgan_data.storage.files import atomic_path
 from supgan_data.storage.locks import Lock, try_lock

@@ -9,7 +9,9 @@ from . import formats
 from .encoding import Encoding
 from .formats import CODECS, MKV, Container
 from .options import VideoOptions
-from .source import Index, Video, clock, exact, is_cover, opened, read_header
+from .scanning import Index
+from .source import Video, is_cover, opened, read_header
+from .timeline import clock, exact
 from .tracks import describe, sort_tracks
 
 

@@ -22,7 +22,7 @@ from supgan_data.storage.files import atomic_path
 from .colour import Colour, Converter
 from .formats import CODECS, Container
 from .frames import Frame
-from .source import Damage
+from .timeline import Damage
 
 SAVE_EVERY_SECONDS = 30
 _KEY_FRAME_SECONDS = 5

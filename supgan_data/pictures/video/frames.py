@@ -17,7 +17,9 @@ from supgan_data.errors import UserError
 
 from .colour import Converter
 from .options import Deinterlace
-from .source import Damage, Index, Span, Video, decoder_for, is_interlaced, opened, packets, scan, time_of
+from .scanning import Index, packets, scan, time_of
+from .source import Video, decoder_for, is_interlaced, opened
+from .timeline import Damage, Span
 
 _BOTTOM_FIELD_FIRST = (3, 5)  # FFmpeg's field orders BB and BT
 

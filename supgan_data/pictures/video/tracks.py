@@ -13,7 +13,9 @@ from av.stream import Discard, Stream
 from av.subtitles.stream import SubtitleStream
 
 from .formats import Container
-from .source import Span, Video, exact, is_cover, time_of
+from .scanning import time_of
+from .source import Video, is_cover
+from .timeline import Span, exact
 
 _BITS_A_CHANNEL = 96_000
 # With a copied header, AVI would count these in blocks of bytes, and play them out of step. An encoder's is right.

@@ -15,7 +15,9 @@ from supgan_data.pictures.resize import resize
 
 from .colour import Colour, Converter
 from .frames import Frame, read_frames
-from .source import Damage, Span, read_header, scan
+from .scanning import scan
+from .source import read_header
+from .timeline import Damage, Span
 
 _MEASURED_SIDE = 512  # reduced to this, noise and grain no longer pass for detail
 _THUMBNAIL = 32, 32

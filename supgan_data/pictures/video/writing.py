@@ -15,7 +15,9 @@ from av.stream import AttachmentStream, Stream
 
 from .encoding import Encoding, PacketStore
 from .formats import CODECS
-from .source import Damage, Span, Video, exact, is_cover, opened, packets, time_of
+from .scanning import packets, time_of
+from .source import Video, is_cover, opened
+from .timeline import Damage, Span, exact
 from .tracks import ConvertedSound, ConvertedSubtitles, Copy, Tracks, sort_tracks
 
 _OUTDATED_FILE_TAGS = re.compile(r"encoder|software|major_brand|minor_version|compatible_brands", re.IGNORECASE)
