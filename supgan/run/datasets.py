@@ -46,14 +46,10 @@ def _opened(settings: RunSettings) -> dict[str, Any]:
     for key, block in settings.values["datasets"].items():
         dataset_class = registered(DATASET_REGISTRY, block["type"])
         if settings.ours and hasattr(dataset_class, "Options"):
-            datasets[key] = dataset_class(copy.deepcopy(block))
+            datasets[key] = _built(dataset_class, block)
             continue
         try:
-            dataset = (
-                dataset_class(copy.deepcopy(block))
-                if hasattr(dataset_class, "Options")
-                else _built(dataset_class, block)
-            )
+            dataset = _built(dataset_class, block)
             datasets[key] = (
                 _tried(dataset, block) if settings.ours else _tried_for_stock(dataset, block, settings.values)
             )
@@ -65,6 +61,8 @@ def _opened(settings: RunSettings) -> dict[str, Any]:
 
 def _built(dataset_class: type, block: Values) -> Any:
     """BasicSR's classes take an LMDB by its name's last letters, and every file of a folder for a picture."""
+    if hasattr(dataset_class, "Options"):
+        return dataset_class(copy.deepcopy(block))
     roots = {
         key: os.path.normpath(root) for key in ("dataroot_gt", "dataroot_lq") if isinstance(root := block.get(key), str)
     }
