@@ -12,7 +12,7 @@ from supgan_data.degradation.filters import from_levels, unsharp_mask
 
 from .losses import Losses, build_loss
 from .losses.adversarial import discriminator_losses, generator_loss
-from .losses.pixel import artefact_map, pixel_weight
+from .losses.pixel import artefact_map, flat_tones, pixel_weight
 from .networks.generator import how_to_call
 from .networks.layout import settle_layout
 from .options.recipe import BHFTM, GANTraining
@@ -80,6 +80,10 @@ class Objective(nn.Module):
             elif name == "ldl" and self.ema is not None:
                 weights = artefact_map(output, self._generate(self.ema, pairs["lq"]), pixel_gt)
                 terms[name] = self._compare(name, weights * output, weights * pixel_gt)
+            elif name == "tone":
+                tones = flat_tones(output.device)
+                result = self._generate(self.net_g, tones)
+                terms[name] = self._compare(name, result, self._targets(tones[..., :1, :1])[0].expand_as(result))
             elif name not in ADVERSARIAL:
                 terms[name] = self._compare(name, output, perceptual_gt if name in self.perceptual else pixel_gt)
         if recipe.pixel_opt:

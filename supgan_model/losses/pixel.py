@@ -25,6 +25,13 @@ def grid_loss(output: Tensor, target: Tensor, period: int) -> Tensor:
     return (cells - cells.mean((2, 3), keepdim=True)).abs().mean()
 
 
+def flat_tones(device: torch.device) -> Tensor:
+    """The levels of a few small pictures of one colour each, (3, 3, 16, 16): two greys and a random colour."""
+    tones = torch.rand(3, 3, 1, 1, device=device)
+    tones[:2] = tones[:2, :1].clone()
+    return (tones * 287 - 16).clamp(0, 255).to(torch.uint8).expand(-1, -1, 16, 16)
+
+
 @torch.no_grad()
 def artefact_map(output: Tensor, ema_output: Tensor, target: Tensor) -> Tensor:
     """LDL's weights, (B, 1, H, W). They are held constant: their gradient is infinite where the error is flat."""
@@ -45,7 +52,10 @@ class GridLoss(nn.Module):
 
 def local_grid(image: Tensor, period: int) -> Tensor:
     """What repeats from cell to cell in each window of 8 × 8 cells: (B, C, H, W) to (B, C · period², rows, columns)."""
-    smooth = F.avg_pool2d(F.avg_pool2d(F.pad(image, (period - 1,) * 4, "replicate"), period, 1), period, 1)
+    channels = image.shape[1]
+    tent = (period - torch.arange(1 - period, period, device=image.device).abs()) / period**2  # two means of a cell
+    taps = torch.outer(tent, tent).to(image.dtype).expand(channels, 1, -1, -1)
+    smooth = F.conv2d(F.pad(image, (period - 1,) * 4, "replicate"), taps, groups=channels)
     cells = F.pixel_unshuffle(image - smooth, period)
     return F.avg_pool2d(cells, min(8, *cells.shape[-2:]), 4)
 

@@ -112,6 +112,8 @@ class GANTraining(Training):
     """Against the grid pattern that sub-pixel upsamplers make in short GAN runs. Not in the papers."""
     ldl_opt: PixelLoss | None = None
     """A pixel loss on what the generator gets more wrong than its EMA does (LDL), as in BasicSR."""
+    tone_opt: PixelLoss | None = None
+    """A pixel loss on a few extra inputs of one flat colour, which should keep it up to their borders."""
     net_d_iters: Size = 1
     """The generator is updated once in this many steps."""
     net_d_init_iters: Count = 0

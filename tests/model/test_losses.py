@@ -182,3 +182,11 @@ def test_grad_clip_bounds_the_step(run):
     assert run(*settings, "train:total_iter=2") == 0
     first, second = (torch.cat([one.flatten() for one in run.network(tag=step)["params"].values()]) for step in (1, 2))
     assert (first - second).norm().item() == pytest.approx(0.01, rel=1e-3)
+
+
+def test_the_tone_loss_is_a_flat_pictures_error_up_to_its_border():
+    objective, _, pairs = setup(tone_opt={"type": "MSELoss", "loss_weight": 1000})
+    objective.net_g = nn.Upsample(scale_factor=4)
+    assert objective(pairs)[1]["l_g_tone"] == 0
+    objective.net_g.register_forward_hook(lambda _, __, result: result + F.pad(0 * result[..., 1:], (1, 0), value=0.1))
+    assert objective(pairs)[1]["l_g_tone"].item() == pytest.approx(1000 * 0.1**2 / 64, rel=1e-3)
