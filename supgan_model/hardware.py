@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
+from supgan_arch.kernels import swin_blocks
+
 _AMD_WITH_BFLOAT16 = ("gfx908", "gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")  # CDNA, and RDNA from 3 on
 _WHERE_BUILDS_ARE = "https://pytorch.org/get-started/locally"
 
@@ -72,10 +74,15 @@ def _name_from_driver() -> str | None:
     return names.strip().partition("\n")[0]
 
 
-def fast_convolutions(device: torch.device, frozen: Iterable[torch.nn.Module] = ()) -> AbstractContextManager[object]:
+def fast_convolutions(
+    device: torch.device, frozen: Iterable[torch.nn.Module] = (), trained: Iterable[torch.nn.Module] = ()
+) -> AbstractContextManager[object]:
     """A context for float32 networks, with or without gradients. It can be entered again and again."""
     if device.type != "cpu":
         return nullcontext()
     from supgan_arch.kernels.cpu_convolutions import FastConvolutions  # LLVM takes a moment to load
 
-    return FastConvolutions(weight for network in frozen for weight in network.parameters() if not weight.requires_grad)
+    return FastConvolutions(
+        (weight for network in frozen for weight in network.parameters() if not weight.requires_grad),
+        {block: swin_blocks.forward for network in trained for block in swin_blocks.blocks_to_replace(network)},
+    )

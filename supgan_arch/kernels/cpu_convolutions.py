@@ -1,11 +1,12 @@
 """Gives each convolution of any float32 network on a CPU to the method that is quickest for its shape."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from scipy.fft import next_fast_len
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
@@ -19,6 +20,8 @@ _PATCHES_PER_CALL = {False: 40, True: 6}  # what transforming the weights costs,
 _SLOWER = 1.3  # than oneDNN, for each multiplication
 _SMALLEST_FOR_FFT = 11
 _MOST_SPECTRA = 1024  # inputs × outputs: each is as large as a plane of the picture
+
+Forward = Callable[..., Tensor]
 
 
 class _Call(NamedTuple):
@@ -70,7 +73,8 @@ def _halving(images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """4×4 taps at stride 2 are 3×3 taps on the picture's cells of 2×2 pixels."""
 
     def cells(x: Tensor) -> Tensor:
-        return x.unflatten(2, (-1, 2)).unflatten(4, (-1, 2)).permute(0, 2, 4, 3, 5, 1).flatten(3).permute(0, 3, 1, 2)
+        maps = x.permute(0, 2, 3, 1)  # first, so that the gradient is channels-last too
+        return maps.unflatten(1, (-1, 2)).unflatten(3, (-1, 2)).transpose(2, 3).flatten(3).permute(0, 3, 1, 2)
 
     return Layer(cells(F.pad(weight, (1, 1, 1, 1))), bias)(cells(images))
 
@@ -90,12 +94,26 @@ def _by_fft(images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 class FastConvolutions(TorchFunctionMode):
-    """A context, which can be entered again and again. The `frozen` weights never change."""
+    """A context, which can be entered again and again. The `frozen` weights never change.
 
-    def __init__(self, frozen: Iterable[Tensor] = ()) -> None:
+    Within it, each module of `forwards` runs as that function.
+    """
+
+    def __init__(self, frozen: Iterable[Tensor] = (), forwards: Mapping[nn.Module, Forward] | None = None) -> None:
         super().__init__()
+        self._forwards = forwards or {}
         self._frozen: dict[Tensor, Layer | None] = dict.fromkeys(frozen)
-        self.used = False
+        self.used = bool(forwards)
+
+    def __enter__(self) -> "FastConvolutions":
+        for module, forward in self._forwards.items():
+            module.forward = partial(forward, module)
+        return super().__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        for module in self._forwards:
+            del module.forward
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

@@ -44,7 +44,7 @@ class PerceptualLoss(nn.Module):
         self.power = 1 if criterion == "l1" else 2
 
     def _distance(self, output: Tensor, target: Tensor) -> Tensor:
-        error = output - target
+        error = (output - target).movedim(1, -1)  # a mean's gradient is contiguous, and so this one channels-last
         return (error.abs() if self.power == 1 else error.square()).mean(dtype=torch.float32)
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:

@@ -7,18 +7,20 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from basicsr.archs import swinir_arch
 from hypothesis import given
 from hypothesis import strategies as st
 from spandrel.architectures.PLKSR import RealPLKSR
 from spandrel.architectures.SPAN import SPAN
+from spandrel.architectures.Swin2SR import Swin2SR
 from spandrel.architectures.SwinIR import SwinIR
 from support.gpus import fake_gpus  # noqa: F401
 from support.networks import BUILDERS, random_network, saved
 from torch import nn
 
-from supgan_arch.kernels import llvm, winograd
+from supgan_arch.kernels import llvm, swin_blocks, winograd
 from supgan_model.inference import engine as engine_module
-from supgan_model.inference.backends import Plain, Work, cpu, cpu_openvino, cuda, rewriting, trial
+from supgan_model.inference.backends import Plain, Work, cpu, cpu_openvino, cpu_swinir, cuda, rewriting, trial
 from supgan_model.inference.engine import Engine
 from supgan_model.networks.generator import LoadedGenerator, load_generator
 
@@ -28,6 +30,9 @@ OTHERS = {
     "plksr": lambda: RealPLKSR(dim=16, n_blocks=1, upscaling_factor=2, kernel_size=7),
     "swinir": lambda: SwinIR(
         img_size=16, embed_dim=12, depths=[2], num_heads=[2], window_size=4, upscale=2, upsampler="pixelshuffledirect"
+    ),
+    "swin2sr": lambda: Swin2SR(
+        img_size=16, embed_dim=12, depths=[2], num_heads=[2], window_size=4, upscale=2, upsampler="pixelshuffle"
     ),
 }
 
@@ -101,6 +106,32 @@ def test_the_fast_cpu_path_agrees_with_the_plain_network(fast_and_plain, height,
         patch.setattr(llvm, "run_on_threads", lambda *given: launches.append(run(*given)))
         assert_agrees(fast(image), generator(image))
     assert len(launches) >= 4
+
+
+@pytest.mark.parametrize("network", [SwinIR, swinir_arch.SwinIR])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"upsampler": "nearest+conv", "upscale": 4, "resi_connection": "3conv"},
+        {"upsampler": "pixelshuffle", "upscale": 3, "patch_norm": False},
+        {"upsampler": "pixelshuffle", "upscale": 2, "window_size": 7},
+        {"upsampler": "", "upscale": 1, "in_chans": 1},
+    ],
+)
+def test_each_kind_of_swinir_agrees_when_it_runs_in_parts(network, settings, monkeypatch):
+    for module, name, value in ((swin_blocks, "_TOKENS", 50), (cpu_swinir, "_ROWS", 10), (rewriting, "_HEAD_SIDE", 12)):
+        monkeypatch.setattr(module, name, value)
+    net = network(
+        **{"img_size": 28, "embed_dim": 12, "depths": [2, 3], "num_heads": [2, 3], "window_size": 4} | settings
+    )
+    for name, weight in net.named_parameters():
+        if ".attn." in name:
+            weight.normal_(0, 0.5)  # as they start, attention is too even to show a wrong mask
+    generator = LoadedGenerator(net, arch=settings)
+    image = torch.rand(1, generator.channels, 21, 34)
+    fast, expected = cpu.Winograd(Work(generator, CPU, torch.float32, "auto")), generator(image)
+    monkeypatch.setattr(type(net.layers[0].residual_group.blocks[0]), "forward", None)
+    torch.testing.assert_close(fast(image), expected, atol=1e-4, rtol=1e-4)
 
 
 def test_a_small_job_stays_plain_and_a_large_one_does_not(tmp_path, monkeypatch):
@@ -188,7 +219,7 @@ def test_the_plain_network_takes_over_from_a_back_end_that_fails(fault, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("kind", "name"), [("swinir", "OpenVINO"), ("swinir", "OpenVINOBfloat16"), ("mfeb_light_x2", "OpenVINOBfloat16")]
+    ("kind", "name"), [("swin2sr", "OpenVINO"), ("swinir", "OpenVINOBfloat16"), ("mfeb_light_x2", "OpenVINOBfloat16")]
 )
 def test_openvino_agrees_with_the_plain_network_at_other_sizes_than_it_traced(kind, name, tmp_path, monkeypatch):
     """On a CPU without bfloat16, OpenVINO computes in float32 whatever it is asked."""

@@ -6,16 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from supgan_arch.kernels.swin_blocks import is_swinir
 from supgan_arch.mfeb_arch import MFEB, MFEBGenerator
 from supgan_model.networks.spandrel_networks import NAMES
 
 from .base import Backend, Work
+from .cpu_swinir import rewrite_swinir
 from .plain import Plain
 from .rewriting import is_known, rewrite
 
 _DUE_AFTER_MULTIPLICATIONS = 1e10  # for each thread: about what compiling and checking take
 _ROWS = 16  # of a map at a time, which then stay in the cache
 _BYTES_PER_FEATURE = 12.5  # a rewritten network holds three maps of floats, and a few bands
+_BYTES_PER_RESULT = 36  # a pixel's three floats, and two copies while its mean is restored
 
 
 def _span_block(block: Any, x: Tensor) -> tuple[Tensor, Tensor, None]:
@@ -44,6 +47,8 @@ class Winograd(Plain):
             self.model = rewrite(generator, winograd, on_cpu=True)
             if isinstance(net, MFEBGenerator) and isinstance(net.mfeb, MFEB):
                 net.forward = FusedMFEBGenerator(net).forward  # type: ignore[method-assign]
+        elif is_swinir(net):
+            self.bytes_per_pixel = max(rewrite_swinir(net, winograd), _BYTES_PER_RESULT * generator.scale**2)
         for module in list(self.model.modules()):
             if winograd.takes(module):
                 module.forward = winograd.Chain([(module, None)]).forward  # type: ignore[list-item, method-assign]

@@ -20,8 +20,8 @@ from .plain import Plain
 from .rewriting import is_known
 
 # Only networks that are known to convert for every size. CRAFT crashes the converter, and RGT's trace fits one size.
-_TRANSFORMERS = ("DAT", "DRCT", "HAT", "Swin2SR", "SwinIR")
-_CONVOLUTIONAL = ("PLKSR", "RCAN", "RealPLKSR", "SPAN")  # as for ours, Winograd's method is faster in float32
+_TRANSFORMERS = ("DAT", "DRCT", "HAT", "Swin2SR")
+_IN_BFLOAT16 = ("PLKSR", "RCAN", "RealPLKSR", "SPAN", "SwinIR")  # as for ours, `Winograd` is faster in float32
 # Converting takes about 1 s and 12 ms for each module, and the gain is about a third.
 _DUE_AFTER_SECONDS, _MORE_FOR_EACH_MODULE = 6.0, 0.04
 _LINEAR_MULTIPLICATIONS_A_SECOND = 3e10  # of one thread
@@ -107,7 +107,7 @@ class OpenVINOBfloat16(Plain):
     @classmethod
     def is_due(cls, work: Work, current: Backend) -> bool:
         net = work.generator.net
-        converts = is_known(net) or NAMES.get(type(net)) in _TRANSFORMERS + _CONVOLUTIONAL
+        converts = is_known(net) or NAMES.get(type(net)) in _TRANSFORMERS + _IN_BFLOAT16
         return converts and work.precision == "auto" and computes_in_bfloat16(work.device) and _is_long(work)
 
 

@@ -45,11 +45,11 @@ def rewrite(generator: LoadedGenerator, kernels: ModuleType, *, on_cpu: bool) ->
         if isinstance(head := net.head, ESRGANHead):
             double, activation = nn.Upsample(scale_factor=2), nn.LeakyReLU(SLOPE, inplace=True)
             layers = [double, head.up1, activation, double, head.up2, activation, head.refine, activation, head.out]
-            net.head = _Upsampler(layers, 4, kernels, on_cpu)
+            net.head = esrgan_upsampler(layers, 4, kernels, on_cpu)
     else:
         stem, shortcut, *layers = net.model
         shortcut.sub = nn.Sequential(_trunk(shortcut.sub[:-1], kernels), shortcut.sub[-1])
-        net.model = nn.Sequential(stem, shortcut, _Upsampler(layers, net.scale, kernels, on_cpu))
+        net.model = nn.Sequential(stem, shortcut, esrgan_upsampler(layers, net.scale, kernels, on_cpu))
     return generator
 
 
@@ -94,13 +94,18 @@ class _Compact(nn.Module):
         return result.view(batch, height * self.scale, width * self.scale, channels).permute(0, 3, 1, 2)
 
 
-class _Upsampler(nn.Module):
-    """An ESRGAN's last layers, whose features are the largest by far: fused on a GPU, in small tiles on a CPU."""
+def esrgan_upsampler(layers: list[nn.Module], scale: int, kernels: ModuleType, on_cpu: bool) -> nn.Module:
+    fused = _chained(layers, kernels) if on_cpu else _chained(layers[:-1], kernels).append(layers[-1])
+    return Upsampler(fused, scale, tiled=on_cpu)
 
-    def __init__(self, layers: list[nn.Module], scale: int, kernels: ModuleType, on_cpu: bool) -> None:
+
+class Upsampler(nn.Module):
+    """A network's last layers, whose features are the largest by far. On a CPU they run in small tiles."""
+
+    def __init__(self, layers: nn.Module, scale: int, tiled: bool) -> None:
         super().__init__()
-        self.layers = _chained(layers, kernels) if on_cpu else _chained(layers[:-1], kernels).append(layers[-1])
-        self.tiler = Tiler(self.layers, scale, _HEAD_SIDE, _HEAD_REACH) if on_cpu else None
+        self.layers = layers
+        self.tiler = Tiler(layers, scale, _HEAD_SIDE, _HEAD_REACH) if tiled else None
 
     def forward(self, features: Tensor, image: Tensor | None = None) -> Tensor:
         return self.tiler.whole(features) if self.tiler else self.layers(features)
