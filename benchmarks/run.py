@@ -20,6 +20,7 @@ from upscaling import forward_cases, large_case
 GROUPS: dict[str, Callable[[torch.device, Path], Iterable[Row]]] = {
     "upscaling": lambda device, scratch: forward_cases(device),
     "large": lambda device, scratch: [large_case(device)],
+    "deep": lambda device, scratch: (large_case(device, name, whole=False) for name in ("ESRGAN", "SwinIR")),
     "video": lambda device, scratch: [import_module("video").video_case(device, scratch)],  # needs PyAV
     "folder": lambda device, scratch: [folder_case(device, scratch)],
     "niqe": lambda device, scratch: [niqe_case(device)],

@@ -125,13 +125,22 @@ def forward_cases(device: torch.device, names: Iterable[str] = NETWORKS) -> Iter
                 yield _forward_case(name, *size, device, " against realesr-general-x4v3")
 
 
-def large_case(device: torch.device, name: str = "default") -> Row:
-    """A 12-megapixel photo once, against as many pixels in small pictures, which need no tiles."""
+def large_case(device: torch.device, name: str = "default", whole: bool = True) -> Row:
+    """A 12-megapixel photo once, against as many pixels in small pictures, which need no tiles.
+
+    Unless `whole`, only its first tile is timed, and stands for the others by their areas.
+    """
     build, side = NETWORKS[name]
     engine, small, large = Engine(_loaded(build), device), _photo(side, side), _photo(*_LARGE)
     engine.tune(side, side)
     pace = race({"small": lambda: engine.forward(small)}, device)["small"] / side**2
-    seconds = _seconds(lambda: engine.tiler.run(large, lambda *part: None), device)
+    if whole:
+        seconds = _seconds(lambda: engine.tiler.run(large, lambda *part: None), device)
+    else:
+        engine.tiler.prepare(large)
+        tiles = [large[..., rows.seen, columns.seen] for rows, columns in engine.tiler.plan(*large.shape[2:])]
+        seconds = _seconds(lambda: engine.forward(tiles[0]), device) * sum(map(Tensor.numel, tiles)) / tiles[0].numel()
+        name += f", from one of {len(tiles)} tiles of {tiles[0].shape[3]}×{tiles[0].shape[2]}"
     return {
         "work": f"Upscaling, {name}, 4000×3000",
         "ours": seconds,
