@@ -8,6 +8,7 @@ manual_seed: 0
 degradation: everyday
 four_patch: true
 queue_size: 0
+l1_gt_usm: true  # without a perceptual loss, plain targets would soften the model
 
 datasets:
   train:
@@ -33,7 +34,7 @@ path:
 train:
   total_iter: 100
   ema_decay: 0.999
-  optim_g: {type: Adam, lr: 1.0e-5, betas: [0.9, 0.99]}
+  optim_g: {type: Adam, lr: 2.0e-6, betas: [0.9, 0.99]}
   optim_d: {type: Adam, lr: 2.0e-4, betas: [0.9, 0.99]}
   pixel_opt: {type: L1Loss, loss_weight: 1.0}
   bhftm_opt: {threshold: 0.2, gain: 10}
