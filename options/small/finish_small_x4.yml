@@ -1,4 +1,4 @@
-# The default model's last phase: LPIPS takes the lead, since worn inputs otherwise stay blurred.
+# The default model's fourth phase: LPIPS takes the lead, since worn inputs otherwise stay blurred.
 base: sharpen_small_x4.yml
 name: finish_small_x4
 manual_seed: 3

@@ -12,7 +12,7 @@ path:
   pretrain_network_g: experiments/train_small_x4/models/net_g_latest.pth
 
 train:
-  total_iter: 2250  # the last phase takes over
+  total_iter: 2250  # the fourth phase takes over
   ema_decay: 0.998
   optim_g: {lr: 4.0e-4}
   warmup_iter: 30
