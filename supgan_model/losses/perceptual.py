@@ -7,6 +7,7 @@ from basicsr.utils.registry import LOSS_REGISTRY
 from pydantic import Field
 from torch import Tensor, nn
 from torch.linalg import vector_norm
+from torch.nn import functional as F
 
 from supgan_data.options import Count, UserPath, Weight
 from supgan_model.metrics.lpips import PerceptualDistance
@@ -108,15 +109,33 @@ class LPIPSLoss(nn.Module):
 
 @LOSS_REGISTRY.register(suffix=OURS)
 class ResNetLoss(nn.Module):
-    """1 − the cosine between ResNet-18's features, summed over its stem and stages."""
+    """1 − the cosine between ResNet-18's features, summed over its stem and as many stages as have a weight.
+
+    With a `zoom` below 1 it sees reduced pictures, and so asks for shapes, which a generator cannot fake with mottle.
+    """
 
     perceptual = True
 
-    def __init__(self, loss_weight: Weight = 1, weights: UserPath | None = None, jitter: Count = 3) -> None:
+    def __init__(
+        self,
+        loss_weight: Weight = 1,
+        weights: UserPath | None = None,
+        jitter: Count = 3,
+        layer_weights: Annotated[tuple[Weight, ...], Field(min_length=1, max_length=5)] = (1, 1, 1, 1, 1),
+        zoom: Annotated[float, Field(gt=0, le=1)] = 1,
+    ) -> None:
         super().__init__()
-        self.resnet, self.weight, self.jitter = load_resnet(weights), loss_weight, jitter
+        self.resnet, self.jitter, self.zoom = load_resnet(weights), jitter, zoom
+        self.layer_weights = [loss_weight * weight for weight in layer_weights]
+        del self.resnet.stages[len(layer_weights) :]
+
+    def _features(self, image: Tensor) -> list[Tensor]:
+        if self.zoom < 1:
+            image = F.interpolate(image, scale_factor=self.zoom, mode="bilinear", antialias=True)
+        return self.resnet(image)
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
         half = output.new_full((), 0.5)  # of the squared distance between unit vectors
-        layers = zip(*map(self.resnet, jittered(output, target, self.jitter)), strict=True)
-        return self.weight * torch.stack([_UnitDistance.apply(*layer, half, 1e-4) for layer in layers]).sum()
+        layers = zip(self.layer_weights, *map(self._features, jittered(output, target, self.jitter)), strict=True)
+        terms = (weight * _UnitDistance.apply(*pair, half, 1e-4) for weight, *pair in layers if weight)
+        return sum(terms, output.new_zeros(()))

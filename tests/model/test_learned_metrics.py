@@ -12,7 +12,7 @@ from skimage import data
 from torch import nn
 from torchvision.models import resnet18
 from torchvision.models.feature_extraction import create_feature_extractor
-from torchvision.transforms.functional import normalize
+from torchvision.transforms.functional import normalize, resize
 
 from supgan_arch.layers.vgg import VGGFeatures
 from supgan_model.losses.perceptual import LPIPSLoss, ResNetLoss, jittered
@@ -81,15 +81,18 @@ def test_lpips_loss_has_the_gradient_of_the_formula(vgg):
     assert (ours - expected).norm() < 1e-4 * expected.norm()
 
 
-def test_resnet_loss_is_the_cosine_distance_of_torchvisions_features(tmp_path):
+@pytest.mark.parametrize(("weights", "zoom"), [((1, 1, 1, 1, 1), 1), ((0, 3, 2), 0.5)])
+def test_resnet_loss_is_the_cosine_distance_of_torchvisions_features(weights, zoom, tmp_path):
     torch.manual_seed(0)
     net, output, target = resnet18(), crop(0, 64, 48)[None], crop(3, 64, 48)[None]
     net(torch.rand(2, 3, 64, 64))  # moves BatchNorm's statistics
     torch.save(net.state_dict(), tmp_path / "resnet.pth")
     features = create_feature_extractor(net.eval(), ["relu", "layer1", "layer2", "layer3", "layer4"])
-    sides = (features(normalize(x, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))).values() for x in (output, target))
-    expected = sum(1 - torch.cosine_similarity(*pair).mean().item() for pair in zip(*sides, strict=True))
-    loss = ResNetLoss(2, str(tmp_path / "resnet.pth"), jitter=0)
+    seen = (resize(x, [int(zoom * side) for side in x.shape[2:]]) for x in (output, target))
+    sides = (features(normalize(x, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))).values() for x in seen)
+    distances = [1 - torch.cosine_similarity(*pair).mean().item() for pair in zip(*sides, strict=True)]
+    expected = sum(weight * distance for weight, distance in zip(weights, distances, strict=False))
+    loss = ResNetLoss(2, str(tmp_path / "resnet.pth"), jitter=0, layer_weights=weights, zoom=zoom)
     assert loss(output, target).item() == pytest.approx(2 * expected, rel=1e-2)
 
 
