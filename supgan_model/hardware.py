@@ -23,6 +23,11 @@ def computes_in_bfloat16(device: torch.device) -> bool:
     return torch.cuda.get_device_capability(device) >= (8, 0)
 
 
+def has_matrix_units() -> bool:
+    """Whether the CPU has Intel's AMX."""
+    return torch.cpu._is_amx_tile_supported()
+
+
 def usable_gpus() -> int:
     """How many GPUs PyTorch can run on. `torch.cuda.is_available()` also counts those that it has no kernels for."""
     return torch.cuda.device_count() if torch.cuda.is_available() and not _without_kernels() else 0
@@ -77,7 +82,7 @@ def _name_from_driver() -> str | None:
 def fast_convolutions(
     device: torch.device, frozen: Iterable[torch.nn.Module] = (), trained: Iterable[torch.nn.Module] = ()
 ) -> AbstractContextManager[object]:
-    """A context for float32 networks, with or without gradients. It can be entered again and again."""
+    """A context for networks, with or without gradients. It can be entered again and again."""
     if device.type != "cpu":
         return nullcontext()
     from supgan_arch.kernels.cpu_convolutions import FastConvolutions  # LLVM takes a moment to load

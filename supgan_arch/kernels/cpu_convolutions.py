@@ -1,15 +1,15 @@
-"""Gives each convolution of any float32 network on a CPU to the method that is quickest for its shape."""
+"""Gives each convolution of any network on a CPU to the method that is quickest for its shape."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from scipy.fft import next_fast_len
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from . import large_kernels
 from .winograd import count_patches
 from .winograd_autograd import Layer, works
 from .winograd_llvm import POINTS
@@ -18,8 +18,6 @@ _FEWEST_CHANNELS = 16
 _FEWEST_MULTIPLICATIONS = 2e7  # below this, the Python around a call takes longer than it saves
 _PATCHES_PER_CALL = {False: 40, True: 6}  # what transforming the weights costs, or fetching frozen ones
 _SLOWER = 1.3  # than oneDNN, for each multiplication
-_SMALLEST_FOR_FFT = 11
-_MOST_SPECTRA = 1024  # inputs × outputs: each is as large as a plane of the picture
 
 Forward = Callable[..., Tensor]
 
@@ -36,7 +34,7 @@ class _Call(NamedTuple):
     groups: int = 1
 
     def is_ordinary(self) -> bool:
-        """Square, dense and in float32, with a result that is channels-last."""
+        """Square and dense, with weights in float32 and a result that is channels-last."""
         images, weight = self.input, self.weight
         return (
             images.dim() == weight.dim() == 4
@@ -44,8 +42,7 @@ class _Call(NamedTuple):
             and _is_all(self.dilation, 1)
             and self.groups == 1
             and images.is_cpu
-            and images.dtype == weight.dtype == torch.float32
-            and not torch.is_autocast_enabled("cpu")
+            and weight.dtype == torch.float32
             and any(tensor.is_contiguous(memory_format=torch.channels_last) for tensor in (images, weight))
         )
 
@@ -62,7 +59,8 @@ def _winograd_gains(call: _Call, size: int, frozen: bool, stride: int = 1) -> bo
     direct = samples * height * width * taps[0] ** 2
     patches = count_patches(samples, height, width, size) + _PATCHES_PER_CALL[frozen]
     return (
-        min(inputs, outputs) >= _FEWEST_CHANNELS
+        not torch.is_autocast_enabled("cpu")
+        and min(inputs, outputs) >= _FEWEST_CHANNELS
         and direct * inputs * outputs >= _FEWEST_MULTIPLICATIONS
         and direct > _SLOWER * POINTS * patches * stride**2
         and works(size)
@@ -77,20 +75,6 @@ def _halving(images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return maps.unflatten(1, (-1, 2)).unflatten(3, (-1, 2)).transpose(2, 3).flatten(3).permute(0, 3, 1, 2)
 
     return Layer(cells(F.pad(weight, (1, 1, 1, 1))), bias)(cells(images))
-
-
-def _by_fft(images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """For large kernels, such as PLKSR's. oneDNN's gradient for those is a plain loop, and takes minutes."""
-    taps, (height, width) = weight.shape[2], images.shape[2:]
-    reach = taps // 2
-    size = [next_fast_len(max(side + reach, taps), real=True) for side in (height, width)]
-    # The taps are few, so their spectra are quicker as two products than as transforms of the padded kernel.
-    down, across = torch.fft.fft(torch.eye(taps, size[0])).conj(), torch.fft.rfft(torch.eye(taps, size[1])).conj()
-    kernels = down.T @ weight.contiguous().to(torch.complex64) @ across
-    spectra = torch.fft.rfft2(F.pad(images, (reach, 0, reach, 0)), size)
-    products = torch.stack([(spectrum * kernels).sum(1) for spectrum in spectra])
-    result = torch.fft.irfft2(products, size)[..., :height, :width]
-    return (result if bias is None else result + bias[:, None, None]).contiguous(memory_format=torch.channels_last)
 
 
 class FastConvolutions(TorchFunctionMode):
@@ -126,8 +110,8 @@ class FastConvolutions(TorchFunctionMode):
     def _method(self, call: _Call) -> Callable[[Tensor, Tensor, Tensor | None], Tensor] | None:
         size = call.weight.shape[2]
         if size % 2 and _is_all(call.stride, 1) and (call.padding == "same" or _is_all(call.padding, size // 2)):
-            if size >= _SMALLEST_FOR_FFT and call.weight.shape[:2].numel() <= _MOST_SPECTRA:
-                return _by_fft
+            if large_kernels.gains(call.weight):
+                return lambda images, weight, bias: large_kernels.Spectra(weight, bias)(images)
             if size in (3, 5) and _winograd_gains(call, size, call.weight in self._frozen):
                 return self._winograd
         halves = size == 4 and _is_all(call.stride, 2) and _is_all(call.padding, 1)

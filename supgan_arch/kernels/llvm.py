@@ -128,13 +128,6 @@ class Code:
     def store(self, address: Value, vector: Value) -> None:
         self.builder.store(vector.raw, self._pointer(address, self._vector), align=_FLOAT_BYTES)
 
-    def prefetch(self, address: Value) -> None:
-        pointer, word = self._pointer(address, _FLOAT), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
-        for_reading, nearest_cache, data = word(0), word(3), word(1)
-        function = self.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
-        self.builder.call(function, [pointer, for_reading, nearest_cache, data])
-
     def where(self, condition: Value, yes: Value, no: Value | float) -> Value:
         return self._value(self.builder.select(condition.raw, yes.raw, yes.operand(no)))
 

@@ -5,7 +5,6 @@ Those stay in the cache through a whole block, and one gather replaces the shift
 
 import copy
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -25,37 +24,47 @@ class _Windows(NamedTuple):
     places: Tensor
     """(windows, side²): where each token is in the picture."""
     regions: Tensor
-    """The same shape: which edges the shift wrapped it round."""
+    """The same shape: which edges the shift took it past."""
 
 
-@lru_cache(maxsize=2)
-@torch.inference_mode(False)
-def _windows(height: int, width: int, side: int, shift: int) -> _Windows:
-    rows, columns = torch.arange(height)[:, None], torch.arange(width)
-    maps = torch.stack([rows * width + columns, 2 * (rows < shift) + (columns < shift)]).roll((-shift, -shift), (1, 2))
-    return _Windows(*maps.view(2, height // side, side, width // side, side).transpose(2, 3).reshape(2, -1, side**2))
-
-
-class _Block:
-    """A block, for pictures of one size."""
+class Block:
+    """A block, for pictures of one size. Its linear layers may be in bfloat16."""
 
     def __init__(self, block: Any, size: Size) -> None:
-        self.block, self.windows = block, _windows(*size, block.window_size, block.shift_size)
-        self.count = max(1, _TOKENS * torch.get_num_threads() // block.window_size**2)
+        self.block, self.size = block, size
+        self.side: int = block.window_size
+        self.shift: int = block.shift_size
+        self.count = max(1, _TOKENS * torch.get_num_threads() // self.side**2)
         table, index = block.attn.relative_position_bias_table, block.attn.relative_position_index
         self.bias = table[index].permute(2, 0, 1).contiguous()
 
-    def parts(self, by_window: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """A few of its windows at a time, with their regions."""
-        return zip(by_window.split(self.count), self.windows.regions.split(self.count), strict=True)
+    def windows(self, top: int, bottom: int, held: int) -> _Windows:
+        """Those between two rows, which may be off the picture, when row r is stored as row r % `held`."""
+        height, width = self.size
+        rows, columns = torch.arange(top, bottom)[:, None], torch.arange(width) + self.shift
+        beyond = 2 * ((rows < 0) | (rows >= height)) + (columns >= width)
+        maps = torch.stack([rows % held * width + columns % width, beyond])
+        by_window = maps.view(2, -1, self.side, width // self.side, self.side).transpose(2, 3)
+        return _Windows(*by_window.reshape(2, -1, self.side**2))
+
+    def parts(self, by_window: Tensor, regions: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        return zip(by_window.split(self.count), regions.split(self.count), strict=True)
 
     def change(self, tokens: Tensor, regions: Tensor, attention_gain: float = 1, mlp_gain: float = 1) -> Tensor:
         """`tokens` and the result are (windows, side², C)."""
+        block, dtype = self.block, self.bias.dtype
         if attention_gain:
-            tokens = tokens.add(self._attend(self.block.norm1(tokens), regions), alpha=attention_gain)
+            tokens = tokens.add(self._attend(block.norm1(tokens).to(dtype), regions), alpha=attention_gain)
         if mlp_gain:
-            tokens = tokens.add(self.block.mlp(self.block.norm2(tokens)), alpha=mlp_gain)
+            tokens = tokens.add(block.mlp(block.norm2(tokens).to(dtype)), alpha=mlp_gain)
         return tokens
+
+    def change_in_place(self, stored: Tensor, top: int, bottom: int) -> None:
+        """For inference, on (rows held, W, C). A token is in just one window, so no part needs another's result."""
+        flat = stored.flatten(0, 1)
+        for places, regions in self.parts(*self.windows(top, bottom, len(stored))):
+            tokens = flat.index_select(0, places.flatten()).unflatten(0, places.shape)
+            flat.index_copy_(0, places.flatten(), self.change(tokens, regions).flatten(0, 1))
 
     def _attend(self, tokens: Tensor, regions: Tensor) -> Tensor:
         attention, count, heads = self.block.attn, len(tokens), len(self.bias)
@@ -68,15 +77,6 @@ class _Block:
         weights = attention.attn_drop(scores.softmax(3).flatten(0, 1))
         mixed = (weights @ value).unflatten(0, (count, heads)).transpose(1, 2).flatten(2)
         return attention.proj_drop(attention.proj(mixed))
-
-
-def change_in_place(block: nn.Module, x: Tensor, size: Size) -> None:
-    """For inference, on (B, H·W, C). A token is in just one window, so no part needs what another has changed."""
-    fast = _Block(block, size)
-    for picture in x:
-        for places, regions in fast.parts(fast.windows.places):
-            tokens = picture.index_select(0, places.flatten()).unflatten(0, places.shape)
-            picture.index_copy_(0, places.flatten(), fast.change(tokens, regions).flatten(0, 1))
 
 
 class _Reorder(torch.autograd.Function):
@@ -94,15 +94,16 @@ class _Reorder(torch.autograd.Function):
 
 def forward(block: Any, x: Tensor, size: Size) -> Tensor:
     """As the block's own, with gradients. A branch that stochastic depth drops is not computed."""
-    fast = _Block(block, size)
-    order = fast.windows.places.flatten()
+    fast = Block(block, size)
+    places, regions = fast.windows(fast.shift, fast.shift + size[0], size[0])
+    order = places.flatten()
     back = order.argsort()
     gains = [block.drop_path(x.new_ones(len(x), 1, 1)).flatten().tolist() for _ in range(2)]
-    pictures = _Reorder.apply(x, order, back).unflatten(1, fast.windows.places.shape)
+    pictures = _Reorder.apply(x, order, back).unflatten(1, places.shape)
     changed = [
         fast.change(*part, *its_gains)
         for picture, *its_gains in zip(pictures, *gains, strict=True)
-        for part in fast.parts(picture)
+        for part in fast.parts(picture, regions)
     ]
     return _Reorder.apply(torch.cat(changed).view_as(x), back, order)
 

@@ -7,15 +7,16 @@ oneDNN's direct convolution already runs at the processor's peak, so only less a
 import math
 import threading
 from collections.abc import Sequence
+from contextvars import Context
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from . import llvm
+from .allocation import CACHE_LINE, empty
 from .constants import RESIDUAL_GAIN, SLOPE
 from .winograd_llvm import POINTS, SIDE, Convolution, Job, Spreading, kernel_transform
 
@@ -24,19 +25,11 @@ _CACHED_WEIGHTS = 2**21  # floats
 _GRADIENT_PATCHES = 144  # for each thread at a time, so that their points stay in the last cache
 _BAND_PIXELS = 32768  # for each thread: enough to repay starting it, and transforming the weights
 _LAG = 5  # each convolution of a dense block stays a row behind the one before it, whose next row it needs
-_CACHE_LINE = 16  # floats
 _workspaces = threading.local()
 
 
 def _round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
-
-
-def empty(*shape: int) -> Tensor:
-    """From NumPy, which asks Linux for huge pages. Faulting in PyTorch's small ones takes as long as convolving."""
-    memory = torch.from_numpy(np.empty(math.prod(shape) + _CACHE_LINE, np.float32))
-    start = -(memory.data_ptr() // memory.itemsize) % _CACHE_LINE
-    return memory[start : start + math.prod(shape)].view(shape)
 
 
 def as_maps(images: Tensor) -> Tensor:
@@ -90,7 +83,7 @@ def _workspace(name: str, count: int) -> Tensor:
     """Memory that the calling thread uses again and again."""
     if len(getattr(_workspaces, name, ())) < count:
         with torch.inference_mode(False):
-            setattr(_workspaces, name, empty(count).zero_())
+            setattr(_workspaces, name, Context().run(empty, count).zero_())  # no recycler's
     return getattr(_workspaces, name)[:count]
 
 
@@ -105,11 +98,16 @@ def _spreading_kernel(size: int, gradient: bool, processor: llvm.Processor) -> A
     return llvm.compile_kernel(lambda code: Spreading(code, size, gradient), processor)
 
 
+def plain_size(conv: nn.Module) -> int | None:
+    """The side of its kernel, if it is a square, dense convolution that keeps the size."""
+    if type(conv) is not nn.Conv2d or conv.kernel_size != (size := conv.kernel_size[0] | 1, size):
+        return None
+    keeps_size = conv.padding in ("same", (size // 2,) * 2) and conv.padding_mode == "zeros"
+    return size if keeps_size and conv.stride == conv.dilation == (1, 1) and conv.groups == 1 else None
+
+
 def takes(conv: nn.Module) -> bool:
-    if type(conv) is not nn.Conv2d or conv.kernel_size not in ((3, 3), (5, 5)):
-        return False
-    keeps_size = conv.padding in ("same", (conv.kernel_size[0] // 2,) * 2) and conv.padding_mode == "zeros"
-    return keeps_size and conv.stride == conv.dilation == (1, 1) and conv.groups == 1
+    return plain_size(conv) in (3, 5)
 
 
 class Conv:
@@ -175,10 +173,10 @@ class Conv:
         if weights.numel() > _CACHED_WEIGHTS:  # each batch fetches them from memory, so there are few
             batch = min(_round_up(math.ceil(patches / torch.get_num_threads()), _BATCH), 4 * _BATCH)
         threads = min(torch.get_num_threads(), math.ceil(patches / batch))
-        spread_patch = _round_up(source.shape[3], _CACHE_LINE)
+        spread_patch = _round_up(source.shape[3], CACHE_LINE)
         # The extra cache line keeps the points from competing for the same places in the cache.
-        spread_point, product_point = (batch * count + _CACHE_LINE for count in (spread_patch, self._columns))
-        scratch_thread = POINTS * (spread_point + product_point) + _round_up(self._columns, _CACHE_LINE)
+        spread_point, product_point = (batch * count + CACHE_LINE for count in (spread_patch, self._columns))
+        scratch_thread = POINTS * (spread_point + product_point) + _round_up(self._columns, CACHE_LINE)
         # Rows beyond the taps' reach may not be filled yet, and whatever is in a patch reaches all of its pixels.
         source_height = min(source.shape[1] << doublings, top + height + self.size // 2)
         job = Job(
@@ -199,8 +197,8 @@ def _spread(maps: Tensor, size: int, gradient: bool, first: int, patches: int) -
     """(64, patches, C): that many patches of a stack of maps, at the points."""
     vectors = _as_vectors(maps)
     _, height, width, channels = vectors.shape
-    spread_patch = _round_up(channels, _CACHE_LINE)
-    spread_point = patches * spread_patch + _CACHE_LINE
+    spread_patch = _round_up(channels, CACHE_LINE)
+    spread_point = patches * spread_patch + CACHE_LINE
     points, zeros = _workspace("gradient" if gradient else "scratch", POINTS * spread_point), torch.zeros(channels)
     job = Job(
         next_batch=0, next_thread=0, batch=_BATCH, patches=patches, first_patch=first, **_place("source", vectors),

@@ -18,7 +18,7 @@ from .backends.base import Precision as Precision
 from .backends.plain import frozen_copy
 from .backends.trial import objection
 from .devices import is_out_of_memory
-from .tiling import Tiler, tiles
+from .tiling import Tiler, pixels_seen, tiles
 
 _RACE_SIDES = (64, 448)
 _log = logging.getLogger(__name__)
@@ -145,9 +145,8 @@ class Engine:
         return objection(candidate, self.backend, self.generator.channels, side, handicap)
 
     def _pixels_seen(self, backend: Backend, height: int, width: int) -> int:
-        """With the margins. A back end that needs more memory gets smaller tiles, and so more margins."""
-        plan = tiles(height, width, self._side(backend), self.tiler.margin, self.tiler.multiple)
-        return sum((rows.stop - rows.start) * (columns.stop - columns.start) for rows, columns in plan)
+        """A back end that needs more memory gets smaller tiles, and so more margins."""
+        return pixels_seen(tiles(height, width, self._side(backend), self.tiler.margin, self.tiler.multiple))
 
 
 def _half_is_fast(device: torch.device) -> bool:

@@ -15,7 +15,7 @@ from .tiling import SMALLEST_CORE
 _USUAL_SIDES = {"cpu": 512, "cuda": 1024}
 _OTHER_SIDE = 640
 _SAFE_CUDA_SIDE = 256
-_CPU_BYTES = 2.1e9  # a constant, so that a picture is cut in the same way on every run
+_CPU_BYTES = 2.2e9  # a constant, so that a picture is cut in the same way on every run
 _MARGINS_IN_A_SIDE = 40  # then they cost a tenth of the time, and larger tiles gain little
 _PROBE_SIDE = 32
 

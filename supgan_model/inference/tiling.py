@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 
 import torch
 from torch import Tensor
@@ -51,9 +51,17 @@ def spans(length: int, size: int, margin: int, multiple: int = 1) -> list[Span]:
 
 def tiles(height: int, width: int, side: int, margin: int, multiple: int = 1) -> list[tuple[Span, Span]]:
     """The (rows, columns) of tiles with about `side`² pixels at most. A narrow picture gets long tiles."""
-    rows = spans(height, max(side, side**2 // width), margin, multiple)
-    columns = spans(width, max(side, side**2 // rows[0].stop), margin, multiple)
-    return [(row, column) for row in rows for column in columns]
+
+    def cut(first: int, second: int) -> tuple[list[Span], list[Span]]:
+        along = spans(first, max(side, side**2 // second), margin, multiple)
+        return along, spans(second, max(side, side**2 // along[0].stop), margin, multiple)
+
+    return min((list(product(*axes)) for axes in (cut(height, width), cut(width, height)[::-1])), key=pixels_seen)
+
+
+def pixels_seen(plan: list[tuple[Span, Span]]) -> int:
+    """With the margins."""
+    return sum((rows.stop - rows.start) * (columns.stop - columns.start) for rows, columns in plan)
 
 
 SMALLEST_CORE = 16

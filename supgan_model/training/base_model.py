@@ -106,7 +106,7 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
             bfloat16=self.precision == "bf16",
             float16=self.precision == "fp16",
             cuda_graph=self.recipe.cuda_graph,
-            float32=None if compiled else fast_convolutions(self.device, frozen, self.networks.values()),
+            kernels=None if compiled else fast_convolutions(self.device, frozen, self.networks.values()),
         )
         self.fallbacks = Fallbacks(self.gradients, compiled, insist=self.recipe.compile is True)
         for label, parameters in self.gradients.parameters.items():

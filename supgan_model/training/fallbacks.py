@@ -93,8 +93,8 @@ class Fallbacks:
         if gradients.graphed and gradients.graphed.recording:
             gradients.cuda_graph = False
             return f"Going on without a CUDA graph, which could not be recorded ({cause})."
-        if getattr(gradients.float32, "used", False):  # as when a network recomputes its activations for the gradient
-            gradients.float32 = nullcontext()
+        if getattr(gradients.kernels, "used", False):  # as when a network recomputes its activations for the gradient
+            gradients.kernels = nullcontext()
             return f"Going on without the fast convolutions, which may be what failed ({cause})."
         if self.compiled and not self.eager and not self.insist:
             self.eager = True

@@ -21,7 +21,7 @@ class Gradients:
     `objective` maps a batch to a loss for each label of `networks`, and values to log. All gradients lie in one
     buffer, which the ranks average in one call. This replaces DDP, whose hooks fit neither a discriminator pass that
     serves two losses nor a CUDA graph. With `float16`, the gradients are those of losses that `scaler` has scaled.
-    In neither 16-bit precision, the objective runs in the context `float32`.
+    The objective runs in the context `kernels`.
     """
 
     def __init__(
@@ -32,10 +32,10 @@ class Gradients:
         bfloat16: bool = False,
         cuda_graph: bool = False,
         float16: bool = False,
-        float32: AbstractContextManager[object] | None = None,
+        kernels: AbstractContextManager[object] | None = None,
     ) -> None:
         self.objective, self.parts, self.cuda_graph = objective, parts, cuda_graph
-        self.float32 = float32 or nullcontext()
+        self.kernels = kernels or nullcontext()
         self.low_precision = torch.float16 if float16 else torch.bfloat16 if bfloat16 else None
         self.parameters = {label: [p for p in net.parameters() if p.requires_grad] for label, net in networks.items()}
         trained = [parameter for parameters in self.parameters.values() for parameter in parameters]
@@ -83,7 +83,7 @@ class Gradients:
         logs = []
         for values in zip(*(value.tensor_split(min(self.parts, size)) for value in batch.values()), strict=True):
             share = len(values[0]) / size
-            with self._arithmetic():
+            with self._arithmetic(), self.kernels:
                 losses, log = self.objective(dict(zip(batch, values, strict=True)))
             for remaining, (label, loss) in zip(reversed(range(len(losses))), losses.items(), strict=True):
                 self._add(self.parameters[label], self.scaler.scale(loss * share), keep_graph=remaining > 0)
@@ -92,7 +92,7 @@ class Gradients:
         return torch.stack(logs).sum(0)
 
     def _arithmetic(self) -> AbstractContextManager[object]:
-        return torch.autocast(self.buffer.device.type, self.low_precision) if self.low_precision else self.float32
+        return torch.autocast(self.buffer.device.type, self.low_precision) if self.low_precision else nullcontext()
 
     @staticmethod
     def _add(parameters: list[nn.Parameter], loss: Tensor, keep_graph: bool) -> None:

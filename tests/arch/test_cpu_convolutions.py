@@ -137,7 +137,7 @@ def test_a_network_that_recomputes_its_activations_trains():
         loss = checkpoint(net, batch["x"], use_reentrant=False).sum()
         return {"g": loss}, {"loss": loss}
 
-    Fallbacks(Gradients(objective, {"g": net}, float32=FastConvolutions())).compute({"x": x})
+    Fallbacks(Gradients(objective, {"g": net}, kernels=FastConvolutions())).compute({"x": x})
     assert_near([weight.grad for weight in net.parameters()], torch.autograd.grad(net(x).sum(), net.parameters()))
 
 
@@ -148,3 +148,13 @@ def test_a_large_kernel_is_right_on_pictures_smaller_than_itself(height, width):
         result = conv(x)
     assert mode.used
     assert_near([result], [conv(x)])
+
+
+def test_under_autocast_only_large_kernels_are_taken():
+    small, large = nn.Conv2d(32, 16, 3, padding=1), nn.Conv2d(16, 16, 17, padding=8)
+    with torch.autocast("cpu", torch.bfloat16), FastConvolutions() as mode:
+        features = small(images(2, 32, 48, 70))
+        assert (features.dtype, mode.used) == (torch.bfloat16, False)
+        result = large(features)
+    pair = (result, large(features.float()))
+    assert_near(*([y, *torch.autograd.grad(y.square().sum(), large.weight)] for y in pair))

@@ -3,6 +3,7 @@ import importlib.util
 import os
 import subprocess
 import sys
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -18,7 +19,7 @@ from support.gpus import fake_gpus  # noqa: F401
 from support.networks import BUILDERS, random_network, saved
 from torch import nn
 
-from supgan_arch.kernels import llvm, swin_blocks, winograd
+from supgan_arch.kernels import allocation, llvm, swin_blocks, winograd
 from supgan_model.inference import engine as engine_module
 from supgan_model.inference.backends import Plain, Work, cpu, cpu_openvino, cpu_swinir, cuda, rewriting, trial
 from supgan_model.inference.engine import Engine
@@ -27,7 +28,7 @@ from supgan_model.networks.generator import LoadedGenerator, load_generator
 CPU = torch.device("cpu")
 OTHERS = {
     "span": lambda: SPAN(num_in_ch=3, num_out_ch=3, feature_channels=12, upscale=2, norm=False),
-    "plksr": lambda: RealPLKSR(dim=16, n_blocks=1, upscaling_factor=2, kernel_size=7),
+    "plksr": lambda: RealPLKSR(dim=16, n_blocks=1, upscaling_factor=2, kernel_size=11),
     "swinir": lambda: SwinIR(
         img_size=16, embed_dim=12, depths=[2], num_heads=[2], window_size=4, upscale=2, upsampler="pixelshuffledirect"
     ),
@@ -118,9 +119,12 @@ def test_the_fast_cpu_path_agrees_with_the_plain_network(fast_and_plain, height,
         {"upsampler": "", "upscale": 1, "in_chans": 1},
     ],
 )
-def test_each_kind_of_swinir_agrees_when_it_runs_in_parts(network, settings, monkeypatch):
-    for module, name, value in ((swin_blocks, "_TOKENS", 50), (cpu_swinir, "_ROWS", 10), (rewriting, "_HEAD_SIDE", 12)):
-        monkeypatch.setattr(module, name, value)
+@pytest.mark.parametrize("rows", [3, 10, 50, 60])
+def test_each_kind_of_swinir_agrees_when_it_runs_in_parts(network, settings, rows, monkeypatch):
+    monkeypatch.setattr(swin_blocks, "_TOKENS", 50)
+    monkeypatch.setattr(rewriting, "_HEAD_SIDE", 12)
+    for name, value in (("_FEWEST_ROWS", rows), ("_BAND_PIXELS", 0), ("_END_SIDE", 30)):
+        monkeypatch.setattr(cpu_swinir, name, value)
     net = network(
         **{"img_size": 28, "embed_dim": 12, "depths": [2, 3], "num_heads": [2, 3], "window_size": 4} | settings
     )
@@ -128,7 +132,7 @@ def test_each_kind_of_swinir_agrees_when_it_runs_in_parts(network, settings, mon
         if ".attn." in name:
             weight.normal_(0, 0.5)  # as they start, attention is too even to show a wrong mask
     generator = LoadedGenerator(net, arch=settings)
-    image = torch.rand(1, generator.channels, 21, 34)
+    image = torch.rand(1, generator.channels, 53, 34)
     fast, expected = cpu.Winograd(Work(generator, CPU, torch.float32, "auto")), generator(image)
     monkeypatch.setattr(type(net.layers[0].residual_group.blocks[0]), "forward", None)
     torch.testing.assert_close(fast(image), expected, atol=1e-4, rtol=1e-4)
@@ -235,8 +239,39 @@ def test_openvino_agrees_with_the_plain_network_at_other_sizes_than_it_traced(ki
 
 
 @pytest.mark.parametrize(("precision", "has_bfloat16", "due"), [("auto", 1, 1), ("float32", 1, 0), ("auto", 0, 0)])
-def test_bfloat16_needs_the_hardware_a_long_job_and_the_users_leave(precision, has_bfloat16, due, monkeypatch):
-    monkeypatch.setattr(cpu_openvino, "computes_in_bfloat16", lambda device: has_bfloat16)
+def test_swinir_takes_bfloat16_with_the_hardware_and_the_users_leave(
+    precision, has_bfloat16, due, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(cpu, "computes_in_bfloat16", lambda device: has_bfloat16)
+    monkeypatch.setattr(engine_module, "BACKENDS", (cpu.Winograd, cpu.SwinIRBfloat16))
+    engine, image = Engine(loaded("swinir", tmp_path), CPU, precision), torch.rand(1, 3, 19, 26)
+    engine.tune()
+    assert type(engine.backend) is (cpu.SwinIRBfloat16 if due else cpu.Winograd)
+    assert trial.psnr(engine.enlarge(image), engine.generator(image)) > (55 if due else 100)
+
+
+def test_recycled_memory_is_never_a_result_that_is_still_held(tmp_path):
+    generator = loaded("mfeb_plain", tmp_path)
+    fast, images = cpu.Winograd(Work(generator, CPU, torch.float32, "auto")), torch.rand(4, 1, 3, 12, 12)
+    for result, image in zip([fast(image)[..., 1:] for image in images], images, strict=True):
+        assert_agrees(result, generator(image)[..., 1:])
+
+
+def test_a_recycler_lends_a_block_again_until_the_tiles_change_size():
+    recycler = allocation.Recycler()
+    with recycler.for_tile(100):
+        allocation.empty(1000).fill_(7)
+    with recycler.for_tile(90):
+        assert (allocation.empty(900) == 7).all()
+    (block,) = map(weakref.ref, recycler._spare.values())
+    with recycler.for_tile(101):
+        assert block() is None
+
+
+@pytest.mark.parametrize(("precision", "has_amx", "due"), [("auto", 1, 1), ("float32", 1, 0), ("auto", 0, 0)])
+def test_convolutions_in_bfloat16_need_matrix_units_and_a_long_job(precision, has_amx, due, monkeypatch):
+    monkeypatch.setattr(cpu, "computes_in_bfloat16", lambda device: True)
+    monkeypatch.setattr(cpu_openvino, "has_matrix_units", lambda: has_amx)
     generator = LoadedGenerator(random_network("compact"))
     for seconds, expected in ((1, False), (100, due)):
         work = Work(generator, CPU, torch.float32, precision, 10**6, seconds)

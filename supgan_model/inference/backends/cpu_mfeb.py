@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from supgan_arch.kernels.allocation import empty
 from supgan_arch.kernels.constants import SLOPE
-from supgan_arch.kernels.winograd import Conv, as_image, as_map, empty
+from supgan_arch.kernels.winograd import Conv, as_image, as_map
 from supgan_arch.mfeb_arch import LightHead, MFEBGenerator
 
 
@@ -89,8 +90,8 @@ class _LightHead(nn.Module):
 
     def forward(self, features: Tensor, image: Tensor) -> Tensor:
         correction = self.subpixel(as_map(features)).unflatten(2, (4, 4, -1))
-        result = F.interpolate(
-            image.contiguous(memory_format=torch.channels_last), scale_factor=float(self.scale), mode="bilinear"
-        )
-        _cells(result[0].permute(1, 2, 0), 4).add_(correction)
-        return result
+        size = [self.scale * side for side in image.shape[2:]]
+        result, image = empty(*size, image.shape[1]), image.contiguous(memory_format=torch.channels_last)
+        torch.ops.aten.upsample_bilinear2d.out(image, size, False, out=as_image(result))
+        _cells(result, 4).add_(correction)
+        return as_image(result)

@@ -10,18 +10,24 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from supgan_model.hardware import computes_in_bfloat16
+from supgan_model.hardware import has_matrix_units
 from supgan_model.inference.tracing import weights_held_still
 from supgan_model.networks.spandrel_networks import NAMES
 
 from .base import Backend, Work
-from .cpu import Winograd
+from .cpu import LEAST_PSNR_IN_BFLOAT16, Winograd, may_use_bfloat16
 from .plain import Plain
 from .rewriting import is_known
 
 # Only networks that are known to convert for every size. CRAFT crashes the converter, and RGT's trace fits one size.
 _TRANSFORMERS = ("DAT", "DRCT", "HAT", "Swin2SR")
-_IN_BFLOAT16 = ("PLKSR", "RCAN", "RealPLKSR", "SPAN", "SwinIR")  # as for ours, `Winograd` is faster in float32
+_WITH_MATRIX_UNITS = (
+    "PLKSR",
+    "RCAN",
+    "RealPLKSR",
+    "SPAN",
+    "SwinIR",
+)  # without those, `Winograd` is faster, as for ours
 # Converting takes about 1 s and 12 ms for each module, and the gain is about a third.
 _DUE_AFTER_SECONDS, _MORE_FOR_EACH_MODULE = 6.0, 0.04
 _LINEAR_MULTIPLICATIONS_A_SECOND = 3e10  # of one thread
@@ -95,7 +101,7 @@ class OpenVINO(Winograd):
 class OpenVINOBfloat16(Plain):
     """The whole network. The padding around it, which depends on the size, stays in Python."""
 
-    least_psnr = 55.0  # the worst part of a photo can lose 5 dB more than the trial picture
+    least_psnr = LEAST_PSNR_IN_BFLOAT16
     race_seconds = 0.5
 
     @torch.inference_mode(False)
@@ -106,9 +112,9 @@ class OpenVINOBfloat16(Plain):
 
     @classmethod
     def is_due(cls, work: Work, current: Backend) -> bool:
-        net = work.generator.net
-        converts = is_known(net) or NAMES.get(type(net)) in _TRANSFORMERS + _IN_BFLOAT16
-        return converts and work.precision == "auto" and computes_in_bfloat16(work.device) and _is_long(work)
+        net, name = work.generator.net, NAMES.get(type(work.generator.net))
+        may_win = name in _TRANSFORMERS or ((is_known(net) or name in _WITH_MATRIX_UNITS) and has_matrix_units())
+        return may_win and may_use_bfloat16(work) and _is_long(work)
 
 
 def _is_long(work: Work) -> bool:

@@ -1,45 +1,94 @@
-"""SwinIR, spandrel's or BasicSR's, arranged for inference on a CPU."""
+"""SwinIR, spandrel's or BasicSR's, arranged for inference on a CPU.
 
-from functools import partial
-from types import ModuleType
+It holds one map of features, so that its tiles can be large. All else runs in bands or small tiles.
+"""
+
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from supgan_arch.kernels.swin_blocks import change_in_place
-from supgan_model.inference.tiling import spans
+from supgan_arch.kernels import winograd
+from supgan_arch.kernels.allocation import empty
+from supgan_arch.kernels.swin_blocks import Block
+from supgan_model.inference.tiling import spans, tiles
+from supgan_model.networks.generator import call_padded
 
 from .rewriting import Upsampler, esrgan_upsampler
 
-_ROWS, _REACH = 128, 2  # of a group's convolutions
-_BYTES_PER_FEATURE = 13.0  # three maps of floats (the stem's, a group's input and its blocks'), and a band
+_FEWEST_ROWS, _BAND_PIXELS = 32, 32768
+_REACH = 2  # of a group's convolutions
+_END_SIDE, _END_REACH = 256, 5  # of the layers after the last group
 
 
-def _group(group: Any, x: Tensor, size: tuple[int, int]) -> Tensor:
-    """It adds to `x` itself, a band of rows at a time."""
-    changed = x.clone(memory_format=torch.contiguous_format)
-    for block in group.residual_group.blocks:
-        change_in_place(block, changed, size)
-    features, result = (tokens.unflatten(1, size).permute(0, 3, 1, 2) for tokens in (changed, x))
-    for rows in spans(size[0], _ROWS, _REACH):
-        result[:, :, rows.in_result(1)] += group.conv(features[:, :, rows.seen])[:, :, rows.in_tile(1)]
-    return x
+def _run_group(group: Any, features: Tensor) -> None:
+    """It adds to the map (H, W, C). Its blocks follow each other down a ring of rows, each a window behind at most."""
+    height, width, channels = features.shape
+    blocks = [Block(block, (height, width)) for block in group.residual_group.blocks]
+    rows = max(_FEWEST_ROWS, _BAND_PIXELS // width)
+    held = height if rows >= height else rows + 2 * _REACH + (len(blocks) + 1) * blocks[0].side
+    ring = features.new_zeros(held, width, channels)
+    # A shift cuts one row of windows between the top and the bottom. Unless one band has both, the parts run apart.
+    done = [block.shift - (block.side if block.shift and rows < height else 0) for block in blocks]
+    added = 0
+    for start in range(0, height, rows):
+        ready = stop = min(start + rows, height)
+        ring[torch.arange(start, stop) % held] = features[start:stop]
+        for index, block in enumerate(blocks):
+            ready = height + block.shift if stop == height else ready - (ready - block.shift) % block.side
+            if ready > done[index]:
+                block.change_in_place(ring, done[index], ready)
+                done[index] = ready
+        first, last = max(added - _REACH, 0), min(ready, height)
+        if (end := height if stop == height else last - _REACH) > added:
+            change = group.conv(winograd.as_image(ring[torch.arange(first, last) % held]))
+            features[added:end] += winograd.as_map(change)[added - first : end - first]
+            added = end
 
 
-def rewrite_swinir(net: Any, kernels: ModuleType) -> float:
-    """Change `net` in place. Returns the bytes that it then needs for each pixel."""
-    for group in net.layers:
-        group.forward = partial(_group, group)
-    if net.patch_embed.norm is None:  # the groups would add to the stem's map, which is needed again
-        net.patch_embed.norm = torch.clone
-    if net.upsampler == "nearest+conv":
-        doubling = [conv for name, conv in net.named_children() if name.startswith("conv_up")]
-        layers = [layer for conv in doubling for layer in (nn.Upsample(scale_factor=2), conv, net.lrelu)]
-        layers += [net.conv_hr, net.lrelu, net.conv_last]
-        net.upsample, net.conv_last = esrgan_upsampler(layers, net.upscale, kernels, on_cpu=True), nn.Identity()
-        net.upsampler = "pixelshuffle"  # the branch that calls `upsample`
-    elif net.upsampler == "pixelshuffle":
-        net.upsample = Upsampler(nn.Sequential(net.upsample, net.conv_last), net.upscale, tiled=True)
-        net.conv_last = nn.Identity()
-    return _BYTES_PER_FEATURE * net.embed_dim
+class SwinIRInParts:
+    """It takes `net` over. `forward` is for one picture."""
+
+    def __init__(self, net: Any) -> None:
+        self.net, self.multiple = net, net.layers[0].residual_group.blocks[0].window_size
+        self.bytes_per_pixel = 4.0 * (net.embed_dim + 3 * net.upscale**2)  # the features and the result
+        net.window_size = 1  # so that spandrel's pads no tile
+        if net.upsampler == "nearest+conv":
+            doubling = [conv for name, conv in net.named_children() if name.startswith("conv_up")]
+            layers = [layer for conv in doubling for layer in (nn.Upsample(scale_factor=2), conv, net.lrelu)]
+            layers += [net.conv_hr, net.lrelu, net.conv_last]
+            net.upsample, net.conv_last = esrgan_upsampler(layers, net.upscale, winograd, on_cpu=True), nn.Identity()
+            net.upsampler = "pixelshuffle"  # the branch that calls `upsample`
+        elif net.upsampler == "pixelshuffle":
+            net.upsample = Upsampler(nn.Sequential(net.upsample, net.conv_last), net.upscale, tiled=True)
+            net.conv_last = nn.Identity()
+
+    @staticmethod
+    def takes(net: Any) -> bool:
+        return not net.ape and getattr(net, "start_unshuffle", 1) == 1
+
+    def forward(self, image: Tensor) -> Tensor:
+        return call_padded(self._enlarge, image, self.net.upscale, self.multiple)
+
+    def _enlarge(self, image: Tensor) -> Tensor:
+        net, scale = self.net, self.net.upscale
+        features = self._stem((image - net.mean) * net.img_range)
+        for group in net.layers:
+            _run_group(group, features)
+        result = winograd.as_image(empty(image.shape[2] * scale, image.shape[3] * scale, image.shape[1]))
+        for rows, columns in tiles(image.shape[2], image.shape[3], _END_SIDE, _END_REACH):
+            # The network's own forward computes the stem again, and takes the groups' result as given.
+            net.forward_features = lambda _, r=rows, c=columns: winograd.as_image(net.norm(features[r.seen, c.seen]))
+            part = type(net).forward(net, image[..., rows.seen, columns.seen])
+            kept = part[..., rows.in_tile(scale), columns.in_tile(scale)]
+            result[..., rows.in_result(scale), columns.in_result(scale)] = kept
+        del net.forward_features
+        return result
+
+    def _stem(self, image: Tensor) -> Tensor:
+        net, (height, width) = self.net, image.shape[2:]
+        features = empty(height, width, net.embed_dim)
+        for rows in spans(height, _FEWEST_ROWS, 1):
+            tokens = net.patch_embed(net.conv_first(image[:, :, rows.seen]))
+            features[rows.in_result(1)] = tokens[0].unflatten(0, (-1, width))[rows.in_tile(1)]
+        return features

@@ -1,0 +1,53 @@
+"""Memory for the CPU kernels' maps. For a light network, faulting in new pages can take half as long as convolving."""
+
+import math
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+CACHE_LINE = 16  # floats
+_SLACK = 1.75  # how much larger than asked for a used block may be
+_spare: ContextVar[dict[int, np.ndarray] | None] = ContextVar("spare", default=None)
+
+
+def _block(count: int) -> np.ndarray:
+    """From NumPy, which asks Linux for huge pages."""
+    if (spare := _spare.get()) is None:
+        return np.empty(count, np.float32)
+    fitting = [(len(block), key) for key, block in spare.copy().items() if count <= len(block) <= _SLACK * count]
+    block = spare.pop(min(fitting)[1], None) if fitting else None
+    if block is None:
+        block = np.empty(count, np.float32)
+    loan = block[:]
+    weakref.finalize(loan, spare.__setitem__, id(block), block)
+    return loan
+
+
+def empty(*shape: int) -> Tensor:
+    memory = torch.from_numpy(_block(math.prod(shape) + CACHE_LINE))
+    start = -(memory.data_ptr() // memory.itemsize) % CACHE_LINE
+    return memory[start : start + math.prod(shape)].view(shape)
+
+
+class Recycler:
+    """Keeps the blocks that one tile has finished with for the next, until a tile of quite another size comes."""
+
+    def __init__(self) -> None:
+        self._spare: dict[int, np.ndarray] = {}
+        self._pixels = 0
+
+    @contextmanager
+    def for_tile(self, pixels: int) -> Iterator[None]:
+        if not pixels <= self._pixels <= _SLACK * pixels:
+            self._spare.clear()
+            self._spare, self._pixels = {}, pixels
+        token = _spare.set(self._spare)
+        try:
+            yield
+        finally:
+            _spare.reset(token)
