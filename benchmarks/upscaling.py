@@ -92,7 +92,7 @@ def _seconds(job: Job, device: torch.device) -> float:
 
 def race(jobs: dict[str, Job], device: torch.device) -> dict[str, float]:
     """The medians of several rounds, in each of which all take a turn."""
-    warm_ups, rounds = (0, 3) if device.type == "cpu" else (4, 15)
+    warm_ups, rounds = (1, 7) if device.type == "cpu" else (4, 15)
     times = [[_seconds(job, device) for job in jobs.values()] for _ in range(warm_ups + rounds)]
     return dict(zip(jobs, map(statistics.median, zip(*times[warm_ups:], strict=True)), strict=True))
 
@@ -133,7 +133,7 @@ def large_case(device: torch.device, name: str = "default", whole: bool = True) 
     build, side = NETWORKS[name]
     engine, small, large = Engine(_loaded(build), device), _photo(side, side), _photo(*_LARGE)
     engine.tune(side, side)
-    pace = race({"small": lambda: engine.forward(small)}, device)["small"] / side**2
+    before = race({"small": lambda: engine.forward(small)}, device)["small"]
     if whole:
         seconds = _seconds(lambda: engine.tiler.run(large, lambda *part: None), device)
     else:
@@ -141,6 +141,7 @@ def large_case(device: torch.device, name: str = "default", whole: bool = True) 
         tiles = [large[..., rows.seen, columns.seen] for rows, columns in engine.tiler.plan(*large.shape[2:])]
         seconds = _seconds(lambda: engine.forward(tiles[0]), device) * sum(map(Tensor.numel, tiles)) / tiles[0].numel()
         name += f", from one of {len(tiles)} tiles of {tiles[0].shape[3]}×{tiles[0].shape[2]}"
+    pace = (before + race({"small": lambda: engine.forward(small)}, device)["small"]) / 2 / side**2
     return {
         "work": f"Upscaling, {name}, 4000×3000",
         "ours": seconds,

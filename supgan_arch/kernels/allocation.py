@@ -34,6 +34,11 @@ def empty(*shape: int) -> Tensor:
     return memory[start : start + math.prod(shape)].view(shape)
 
 
+def keep_small_blocks() -> None:
+    """Once glibc has freed one block of 31 MB, it keeps up to twice that for PyTorch's next tensors."""
+    np.empty(31 << 20, np.uint8)
+
+
 class Recycler:
     """Keeps the blocks that one tile has finished with for the next, until a tile of quite another size comes."""
 
@@ -42,11 +47,11 @@ class Recycler:
         self._pixels = 0
 
     @contextmanager
-    def for_tile(self, pixels: int) -> Iterator[None]:
-        if not pixels <= self._pixels <= _SLACK * pixels:
+    def for_tile(self, pixels: int, recycle: bool = True) -> Iterator[None]:
+        if not (recycle and pixels <= self._pixels <= _SLACK * pixels):
             self._spare.clear()
             self._spare, self._pixels = {}, pixels
-        token = _spare.set(self._spare)
+        token = _spare.set(self._spare if recycle else None)
         try:
             yield
         finally:

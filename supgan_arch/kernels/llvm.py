@@ -65,6 +65,9 @@ class Value:
     def __mul__(self, other: "Value | float") -> "Value":
         return self._apply("mul", other)
 
+    def reciprocal(self) -> "Value":
+        return Value(self._builder, self._builder.fdiv(self.operand(1.0), self.raw))
+
     def __floordiv__(self, other: "Value | int") -> "Value":
         return self._apply("udiv", other)
 
@@ -131,7 +134,7 @@ class Code:
     def where(self, condition: Value, yes: Value, no: Value | float) -> Value:
         return self._value(self.builder.select(condition.raw, yes.raw, yes.operand(no)))
 
-    def minimum(self, first: Value, second: Value | int) -> Value:
+    def minimum(self, first: Value, second: Value | float) -> Value:
         return self.where(first < second, first, second)
 
     def sums(self, count: int, terms: Callable[[Value], Iterator[Value]], length: Value) -> list[Value]:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-_TOKENS = 1024  # at a time, for each thread
-_MASKED = -100.0  # SwinIR's own value
+_TOKENS = 768  # at a time, for each thread
+MASKED = -100.0  # SwinIR's own value
 
 Size = tuple[int, int]
 
@@ -27,16 +27,20 @@ class _Windows(NamedTuple):
     """The same shape: which edges the shift took it past."""
 
 
+def position_bias(block: Any) -> Tensor:
+    """(heads, side², side²)"""
+    return block.attn.relative_position_bias_table[block.attn.relative_position_index].permute(2, 0, 1).contiguous()
+
+
 class Block:
-    """A block, for pictures of one size. Its linear layers may be in bfloat16."""
+    """A block, for pictures of one size."""
 
     def __init__(self, block: Any, size: Size) -> None:
         self.block, self.size = block, size
         self.side: int = block.window_size
         self.shift: int = block.shift_size
         self.count = max(1, _TOKENS * torch.get_num_threads() // self.side**2)
-        table, index = block.attn.relative_position_bias_table, block.attn.relative_position_index
-        self.bias = table[index].permute(2, 0, 1).contiguous()
+        self.bias = position_bias(block)
 
     def windows(self, top: int, bottom: int, held: int) -> _Windows:
         """Those between two rows, which may be off the picture, when row r is stored as row r % `held`."""
@@ -52,11 +56,11 @@ class Block:
 
     def change(self, tokens: Tensor, regions: Tensor, attention_gain: float = 1, mlp_gain: float = 1) -> Tensor:
         """`tokens` and the result are (windows, side², C)."""
-        block, dtype = self.block, self.bias.dtype
+        block = self.block
         if attention_gain:
-            tokens = tokens.add(self._attend(block.norm1(tokens).to(dtype), regions), alpha=attention_gain)
+            tokens = tokens.add(self._attend(block.norm1(tokens), regions), alpha=attention_gain)
         if mlp_gain:
-            tokens = tokens.add(block.mlp(block.norm2(tokens).to(dtype)), alpha=mlp_gain)
+            tokens = tokens.add(block.mlp(block.norm2(tokens)), alpha=mlp_gain)
         return tokens
 
     def change_in_place(self, stored: Tensor, top: int, bottom: int) -> None:
@@ -72,7 +76,7 @@ class Block:
         scores = (query @ key.mT).unflatten(0, (count, heads))
         scores = torch.add(self.bias, scores, alpha=attention.scale)
         if len(wrapped := regions.any(1).nonzero()[:, 0]):
-            masks = _MASKED * (regions[wrapped, None, :, None] != regions[wrapped, None, None, :])
+            masks = MASKED * (regions[wrapped, None, :, None] != regions[wrapped, None, None, :])
             scores.detach()[wrapped] += masks  # constants, so the gradient is the same
         weights = attention.attn_drop(scores.softmax(3).flatten(0, 1))
         mixed = (weights @ value).unflatten(0, (count, heads)).transpose(1, 2).flatten(2)

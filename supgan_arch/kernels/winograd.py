@@ -18,6 +18,7 @@ from torch.nn import functional as F
 from . import llvm
 from .allocation import CACHE_LINE, empty
 from .constants import RESIDUAL_GAIN, SLOPE
+from .endings import Ending, leaky
 from .winograd_llvm import POINTS, SIDE, Convolution, Job, Spreading, kernel_transform
 
 _BATCH = 24  # patches: a multiple of every kernel's rows
@@ -88,9 +89,9 @@ def _workspace(name: str, count: int) -> Tensor:
 
 
 @cache
-def _kernel(size: int, vectors: int, processor: llvm.Processor) -> Any:
+def _kernel(size: int, vectors: int, ending: Ending, processor: llvm.Processor) -> Any:
     rows = processor.registers * 3 // 4 // vectors
-    return llvm.compile_kernel(lambda code: Convolution(code, size, vectors, rows), processor)
+    return llvm.compile_kernel(lambda code: Convolution(code, size, vectors, rows, ending), processor)
 
 
 @cache
@@ -111,15 +112,17 @@ def takes(conv: nn.Module) -> bool:
 
 
 class Conv:
-    """A convolution that keeps the size, then a leaky ReLU with these slopes, one for each channel, if any."""
+    """A convolution that keeps the size, then its `ending`: a leaky ReLU with these slopes, if any, or another."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, slopes: Tensor | None = None) -> None:
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None, slopes: Tensor | None = None, ending: Ending = leaky
+    ) -> None:
         processor = llvm.host()
         self.outputs, self.inputs, self.size, _ = weight.shape
         lanes = processor.lanes
         choices = (2, 3) if self.outputs > lanes else (1,)
         vectors = min(choices, key=lambda count: _round_up(self.outputs, count * lanes))
-        self._kernel = _kernel(self.size, vectors, processor)
+        self.ending, self._kernel = ending, _kernel(self.size, vectors, ending, processor)
         self._columns = _round_up(self.outputs, vectors * lanes)
         spare = self._columns - self.outputs
         taps = F.pad(weight.detach().flatten(2), (0, 0, 0, max(lanes - self.inputs, 0), 0, spare))
@@ -144,7 +147,7 @@ class Conv:
     ) -> Tensor:
         """Convolve the map `source`, with each pixel repeated 2×2 if `double`, into the map `target`.
 
-        That may be only some rows, from `top` on. `addend`, which is not `target`, is added before the activation.
+        That may be only some rows, from `top` on. `addend`, which is not `target`, is the ending's other map.
         """
         *samples, height, width = source.shape[:-1]
         height, width = (side * (2 if double else 1) for side in (height, width))

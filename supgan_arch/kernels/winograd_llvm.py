@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .endings import Ending
 from .llvm import Code, Value
 
 SIDE = 8
@@ -168,9 +169,9 @@ class Spreading(_Patches):
 class Convolution(_Patches):
     """Records the kernel for `size`×`size` taps. A panel is `vectors` vectors of outputs, `rows` patches at once."""
 
-    def __init__(self, code: Code, size: int, vectors: int, rows: int) -> None:
+    def __init__(self, code: Code, size: int, vectors: int, rows: int, ending: Ending) -> None:
         super().__init__(code, size)
-        self.vectors, self.rows, job = vectors, rows, self.job
+        self.vectors, self.rows, self.ending, job = vectors, rows, ending, self.job
         self.spreads = job.scratch + code.take_ticket(Job._fields.index("next_thread")) * job.scratch_thread
         self.products = self.spreads + job.spread_point * POINTS
         self.waste = self.products + job.product_point * POINTS  # for the pixels of a patch that are off the picture
@@ -225,5 +226,4 @@ class Convolution(_Patches):
                 line = [code.load(products + (row * SIDE + i) * job.product_point + channel) for i in range(SIDE)]
                 bias, slopes = code.load(job.bias + channel), code.load(job.slopes + channel)
                 for target, addend, value in zip(targets, addends, _gather(line, self.step), strict=True):
-                    value = value + bias + code.load(addend + channel)
-                    code.store(target + channel, code.where(value < 0.0, value * slopes, value))
+                    code.store(target + channel, self.ending(code, value + bias, code.load(addend + channel), slopes))

@@ -19,7 +19,7 @@ from support.gpus import fake_gpus  # noqa: F401
 from support.networks import BUILDERS, random_network, saved
 from torch import nn
 
-from supgan_arch.kernels import allocation, llvm, swin_blocks, winograd
+from supgan_arch.kernels import allocation, endings, llvm, swin_blocks, winograd
 from supgan_model.inference import engine as engine_module
 from supgan_model.inference.backends import Plain, Work, cpu, cpu_openvino, cpu_swinir, cuda, rewriting, trial
 from supgan_model.inference.engine import Engine
@@ -47,6 +47,13 @@ def without_gradients():
 
 def loaded(kind, folder):
     return load_generator(saved(OTHERS[kind]() if kind in OTHERS else random_network(kind), folder))
+
+
+def attentive(net):
+    for name, weight in net.named_parameters():
+        if ".attn." in name:
+            weight.normal_(0, 0.5)  # as they start, attention is too even to show a wrong mask
+    return net
 
 
 def assert_agrees(result, expected, tolerance=1e-4):
@@ -128,10 +135,7 @@ def test_each_kind_of_swinir_agrees_when_it_runs_in_parts(network, settings, row
     net = network(
         **{"img_size": 28, "embed_dim": 12, "depths": [2, 3], "num_heads": [2, 3], "window_size": 4} | settings
     )
-    for name, weight in net.named_parameters():
-        if ".attn." in name:
-            weight.normal_(0, 0.5)  # as they start, attention is too even to show a wrong mask
-    generator = LoadedGenerator(net, arch=settings)
+    generator = LoadedGenerator(attentive(net), arch=settings)
     image = torch.rand(1, generator.channels, 53, 34)
     fast, expected = cpu.Winograd(Work(generator, CPU, torch.float32, "auto")), generator(image)
     monkeypatch.setattr(type(net.layers[0].residual_group.blocks[0]), "forward", None)
@@ -223,7 +227,7 @@ def test_the_plain_network_takes_over_from_a_back_end_that_fails(fault, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("kind", "name"), [("swin2sr", "OpenVINO"), ("swinir", "OpenVINOBfloat16"), ("mfeb_light_x2", "OpenVINOBfloat16")]
+    ("kind", "name"), [("swin2sr", "OpenVINO"), ("swin2sr", "OpenVINOBfloat16"), ("mfeb_light_x2", "OpenVINOBfloat16")]
 )
 def test_openvino_agrees_with_the_plain_network_at_other_sizes_than_it_traced(kind, name, tmp_path, monkeypatch):
     """On a CPU without bfloat16, OpenVINO computes in float32 whatever it is asked."""
@@ -239,15 +243,29 @@ def test_openvino_agrees_with_the_plain_network_at_other_sizes_than_it_traced(ki
 
 
 @pytest.mark.parametrize(("precision", "has_bfloat16", "due"), [("auto", 1, 1), ("float32", 1, 0), ("auto", 0, 0)])
-def test_swinir_takes_bfloat16_with_the_hardware_and_the_users_leave(
-    precision, has_bfloat16, due, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(cpu, "computes_in_bfloat16", lambda device: has_bfloat16)
-    monkeypatch.setattr(engine_module, "BACKENDS", (cpu.Winograd, cpu.SwinIRBfloat16))
-    engine, image = Engine(loaded("swinir", tmp_path), CPU, precision), torch.rand(1, 3, 19, 26)
-    engine.tune()
-    assert type(engine.backend) is (cpu.SwinIRBfloat16 if due else cpu.Winograd)
-    assert trial.psnr(engine.enlarge(image), engine.generator(image)) > (55 if due else 100)
+def test_swinir_takes_bfloat16_with_the_hardware_and_the_users_leave(precision, has_bfloat16, due, monkeypatch):
+    monkeypatch.setattr(cpu_openvino, "computes_in_bfloat16", lambda device: has_bfloat16)
+    generator, image = LoadedGenerator(attentive(OTHERS["swinir"]())), torch.rand(1, 3, 19, 26)
+    backend, expected = cpu_openvino.OpenVINOSwinIR(Work(generator, CPU, torch.float32, precision)), generator(image)
+    monkeypatch.setattr(nn.functional, "linear", None)
+    assert backend.least_psnr == (55 if due else 80)
+    assert trial.psnr(backend(image), expected) > (45 if due else 100)
+
+
+@pytest.mark.parametrize(
+    ("ending", "plain"),
+    [
+        (endings.silu, lambda x, other: nn.functional.silu(x)),
+        (endings.mish, lambda x, other: nn.functional.mish(x)),
+        (endings.gate, lambda x, other: other * x.sigmoid()),
+        (endings.span_attention, lambda x, other: (x + other) * (x.sigmoid() - 0.5)),
+    ],
+)
+def test_each_ending_is_right_from_tiny_values_to_huge_ones(ending, plain):
+    sizes, other = torch.logspace(-4, 6, 200), torch.randn(1, 1, 401)
+    x = torch.cat([-sizes, torch.zeros(1), sizes])
+    result = winograd.Conv(torch.zeros(401, 1, 3, 3), x, ending=ending)(torch.zeros(1, 1, 1), addend=other)
+    torch.testing.assert_close(result, plain(x.expand_as(other), other), atol=1e-5, rtol=1e-5)
 
 
 def test_recycled_memory_is_never_a_result_that_is_still_held(tmp_path):
@@ -270,7 +288,7 @@ def test_a_recycler_lends_a_block_again_until_the_tiles_change_size():
 
 @pytest.mark.parametrize(("precision", "has_amx", "due"), [("auto", 1, 1), ("float32", 1, 0), ("auto", 0, 0)])
 def test_convolutions_in_bfloat16_need_matrix_units_and_a_long_job(precision, has_amx, due, monkeypatch):
-    monkeypatch.setattr(cpu, "computes_in_bfloat16", lambda device: True)
+    monkeypatch.setattr(cpu_openvino, "computes_in_bfloat16", lambda device: True)
     monkeypatch.setattr(cpu_openvino, "has_matrix_units", lambda: has_amx)
     generator = LoadedGenerator(random_network("compact"))
     for seconds, expected in ((1, False), (100, due)):

@@ -3,6 +3,7 @@
 It holds one map of features, so that its tiles can be large. All else runs in bands or small tiles.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 
 from supgan_arch.kernels import winograd
 from supgan_arch.kernels.allocation import empty
-from supgan_arch.kernels.swin_blocks import Block
+from supgan_arch.kernels.swin_blocks import Block, Size
 from supgan_model.inference.tiling import spans, tiles
 from supgan_model.networks.generator import call_padded
 
@@ -21,10 +22,10 @@ _REACH = 2  # of a group's convolutions
 _END_SIDE, _END_REACH = 256, 5  # of the layers after the last group
 
 
-def _run_group(group: Any, features: Tensor) -> None:
+def _run_group(group: Any, features: Tensor, make_block: Callable[[Any, Size], Block]) -> None:
     """It adds to the map (H, W, C). Its blocks follow each other down a ring of rows, each a window behind at most."""
     height, width, channels = features.shape
-    blocks = [Block(block, (height, width)) for block in group.residual_group.blocks]
+    blocks = [make_block(block, (height, width)) for block in group.residual_group.blocks]
     rows = max(_FEWEST_ROWS, _BAND_PIXELS // width)
     held = height if rows >= height else rows + 2 * _REACH + (len(blocks) + 1) * blocks[0].side
     ring = features.new_zeros(held, width, channels)
@@ -51,6 +52,7 @@ class SwinIRInParts:
 
     def __init__(self, net: Any) -> None:
         self.net, self.multiple = net, net.layers[0].residual_group.blocks[0].window_size
+        self.make_block: Callable[[Any, Size], Block] = Block
         self.bytes_per_pixel = 4.0 * (net.embed_dim + 3 * net.upscale**2)  # the features and the result
         net.window_size = 1  # so that spandrel's pads no tile
         if net.upsampler == "nearest+conv":
@@ -74,7 +76,7 @@ class SwinIRInParts:
         net, scale = self.net, self.net.upscale
         features = self._stem((image - net.mean) * net.img_range)
         for group in net.layers:
-            _run_group(group, features)
+            _run_group(group, features, self.make_block)
         result = winograd.as_image(empty(image.shape[2] * scale, image.shape[3] * scale, image.shape[1]))
         for rows, columns in tiles(image.shape[2], image.shape[3], _END_SIDE, _END_REACH):
             # The network's own forward computes the stem again, and takes the groups' result as given.
