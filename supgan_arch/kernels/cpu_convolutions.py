@@ -105,6 +105,10 @@ class FastConvolutions(TorchFunctionMode):
         if call and call.is_ordinary() and (method := self._method(call)):
             self.used = True
             return method(call.input, call.weight, call.bias)
+        if call and call.groups > 1 and not _is_all(call.dilation, 1) and torch.is_autocast_enabled("cpu"):
+            # Channels-last, oneDNN's gradient for these weights is wrong in bfloat16, by a fifth or as NaN.
+            images, weight = (tensor.clone(memory_format=torch.contiguous_format) for tensor in call[:2])
+            return func(images, weight, *call[2:])
         return func(*args, **kwargs)
 
     def _method(self, call: _Call) -> Callable[[Tensor, Tensor, Tensor | None], Tensor] | None:

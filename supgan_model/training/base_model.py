@@ -108,7 +108,8 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
             cuda_graph=self.recipe.cuda_graph,
             kernels=None if compiled else fast_convolutions(self.device, frozen, self.networks.values()),
         )
-        self.fallbacks = Fallbacks(self.gradients, compiled, insist=self.recipe.compile is True)
+        asked = [key for key in ("compile", "precision") if getattr(self.recipe, key) != "auto"]
+        self.fallbacks = Fallbacks(self.gradients, compiled, asked)
         for label, parameters in self.gradients.parameters.items():
             optimiser = build_optimiser(getattr(self.recipe, f"optim_{label}"), parameters)
             if not type(optimiser).__module__.startswith("torch."):

@@ -1,8 +1,9 @@
 """A step that fails for want of memory, or in a speed-up that nobody asked for, is tried again another way."""
 
 import gc
+import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import TypeVar
@@ -25,9 +26,9 @@ _STEPS_OF_SETTING_UP = 3  # the compiler runs in the first, and a graph is recor
 class Fallbacks:
     """Each rank falls back by itself, before the ranks average their gradients."""
 
-    def __init__(self, gradients: Gradients, compiled: Sequence[nn.Module] = (), insist: bool = False) -> None:
-        """With `insist`, the options asked for the `compiled` networks, so their failure ends the run."""
-        self.gradients, self.compiled, self.insist = gradients, compiled, insist
+    def __init__(self, gradients: Gradients, compiled: Sequence[nn.Module] = (), asked: Collection[str] = ()) -> None:
+        """`asked` has "compile" or "precision" if the options chose that. Then its failure ends the run."""
+        self.gradients, self.compiled, self.asked = gradients, compiled, asked
         self.eager, self.steps = False, 0
         on_gpu = gradients.buffer.is_cuda
         self.split = {
@@ -93,15 +94,22 @@ class Fallbacks:
         if gradients.graphed and gradients.graphed.recording:
             gradients.cuda_graph = False
             return f"Going on without a CUDA graph, which could not be recorded ({cause})."
+        if gradients.low_precision and "precision" not in self.asked and re.search("(?i)bfloat16|half", str(error)):
+            gradients.low_precision = None
+            self._uncompile()  # the fused kernels are for bfloat16
+            return f"Going on in float32, since a network or a loss cannot take 16 bits ({cause})."
         if getattr(gradients.kernels, "used", False):  # as when a network recomputes its activations for the gradient
             gradients.kernels = nullcontext()
             return f"Going on without the fast convolutions, which may be what failed ({cause})."
-        if self.compiled and not self.eager and not self.insist:
-            self.eager = True
-            for trunk in (part for network in self.compiled for part in network.modules() if isinstance(part, Trunk)):
-                trunk.fused = False
+        if self.compiled and not self.eager and "compile" not in self.asked:
+            self._uncompile()
             return f"Going on without the compiler, which failed ({cause})."
         return None
+
+    def _uncompile(self) -> None:
+        self.eager = bool(self.compiled)
+        for trunk in (part for network in self.compiled for part in network.modules() if isinstance(part, Trunk)):
+            trunk.fused = False
 
     def _save_memory(self, error: Exception, batch_size: int) -> str:
         gradients = self.gradients

@@ -158,3 +158,12 @@ def test_under_autocast_only_large_kernels_are_taken():
         result = large(features)
     pair = (result, large(features.float()))
     assert_near(*([y, *torch.autograd.grad(y.square().sum(), large.weight)] for y in pair))
+
+
+def test_a_dilated_depthwise_convolution_has_the_right_gradient_in_bfloat16():
+    conv = nn.Conv2d(32, 32, 7, dilation=2, groups=32).to(memory_format=torch.channels_last)
+    x = images(2, 32, 64, 64) + 1
+    with torch.autocast("cpu", torch.bfloat16), FastConvolutions():
+        result = conv(x)
+    ours, expected = (torch.autograd.grad(y.float().sum(), conv.weight)[0] for y in (result, conv(x)))
+    assert (ours - expected).norm() < 0.02 * expected.norm()

@@ -166,3 +166,16 @@ def test_automatic_compiling_that_fails_is_dropped(run, monkeypatch):
     assert run(*options) == 0 and same(run.network(), run.network("plain"))
     (line,) = (line for line in run.log.splitlines() if "without the compiler" in line)
     assert "Python.h" in line
+
+
+def test_a_network_that_cannot_take_16_bits_goes_on_in_float32_unless_they_were_asked_for():
+    net, batch = torch.nn.Linear(3, 3), {"x": torch.ones(2, 3)}
+
+    def objective(batch):
+        loss = torch.vdot(net(batch["x"])[0], batch["x"][0])
+        return {"g": loss}, {"loss": loss}
+
+    with pytest.raises(RuntimeError, match="BFloat16"):
+        fallbacks.Fallbacks(Gradients(objective, {"g": net}, bfloat16=True), asked=["precision"]).compute(batch)
+    fallbacks.Fallbacks(Gradients(objective, {"g": net}, bfloat16=True)).compute(batch)
+    assert torch.equal(net.weight.grad, torch.ones(3, 3))
