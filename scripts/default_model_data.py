@@ -1,11 +1,11 @@
-"""Makes the default model's training set: photos and portraits, with grey, dark, flat, drawn and written pictures.
+"""Makes the default model's training set: photos and portraits, with grey, dark, flat, drawn, written and pasted ones.
 
 python scripts/default_model_data.py PHOTOS PORTRAITS datasets/default_model
 """
 
 import argparse
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -74,21 +74,58 @@ def page(ground: Image.Image | None) -> Image.Image:
     return sheet.rotate(random.normal(0, 3), Image.Resampling.BICUBIC, fillcolor=paper) if ground is None else sheet
 
 
+def outline(spread: float) -> list[float]:
+    """Four points near each other on the fine sheet, or a curve along them."""
+    corners = random.uniform(0, FINE * SIDE, 2) + random.normal(0, spread, (4, 2))
+    t = np.linspace(0, 1, 60)[:, None]
+    curve = sum(count * t**k * (1 - t) ** (3 - k) * corners[k] for k, count in enumerate((1, 3, 3, 1)))
+    return np.ravel(curve if random.random() < 0.7 else corners).tolist()
+
+
 def drawing() -> Image.Image:
     """Flat shapes with outlines, and strokes."""
     side = FINE * SIDE
     sheet = Image.new("RGB", (side, side), colour(100, 255))
     pen = ImageDraw.Draw(sheet)
     for _ in range(random.integers(8, 40)):
-        corners = random.uniform(0, side, 2) + random.normal(0, side * random.uniform(0.05, 0.3), (4, 2))
-        t = np.linspace(0, 1, 60)[:, None]
-        curve = sum(count * t**k * (1 - t) ** (3 - k) * corners[k] for k, count in enumerate((1, 3, 3, 1)))
-        points = np.ravel(curve if random.random() < 0.7 else corners).tolist()
+        points = outline(side * random.uniform(0.05, 0.3))
         if random.random() < 0.5:
             pen.polygon(points, colour())
         if random.random() < 0.8:
             pen.line(points, colour(0, 110), round(FINE * random.uniform(1, 6)), "curve")
     return sheet.resize((SIDE, SIDE), Image.Resampling.LANCZOS)
+
+
+def surface(photo: Image.Image) -> Image.Image:
+    """The photo as it is or dyed, and now and then behind slats."""
+    values = np.asarray(photo, np.float32)
+    if random.random() < 0.6:
+        mean = values.mean((0, 1))
+        dye = mean + random.uniform(0.3, 1) * (colour() - mean) + random.normal(0, 20, 3)
+        values = dye + random.uniform(0, 0.6) * (values - mean)
+    if random.random() < 0.2:
+        angle = (
+            random.uniform(0, np.pi) if random.random() < 0.5 else random.normal(random.integers(2) * np.pi / 2, 0.1)
+        )
+        rows, columns = np.mgrid[:SIDE, :SIDE]
+        period = np.exp(random.uniform(np.log(9), np.log(32)))
+        along = np.cos(angle) * rows + np.sin(angle) * columns
+        slats = (abs(along % period - period / 2) - random.uniform(0.05, 0.4) * period).clip(0, 1)[..., None]
+        values = values * (1 - random.uniform(0.25, 0.85) * (slats if random.random() < 0.5 else 1 - slats))
+    return Image.fromarray(values.clip(0, 255).round().astype(np.uint8))
+
+
+def collage(any_photo: Callable[[], Image.Image]) -> Image.Image:
+    """Pieces of photos on top of each other. A photo has few sharp edges between two colours, and this has many."""
+    sheet = any_photo().copy()
+    for spread in sorted(random.uniform(0.04, 0.4, random.integers(8, 40)), reverse=True):
+        mask, points = Image.new("L", (FINE * SIDE,) * 2), outline(spread * FINE * SIDE)
+        if random.random() < 0.7:
+            ImageDraw.Draw(mask).polygon(points, 255)
+        else:
+            ImageDraw.Draw(mask).line(points, 255, round(FINE * np.exp(random.uniform(0.3, 2.5))), "curve")
+        sheet.paste(surface(any_photo()), mask=mask.resize(sheet.size, Image.Resampling.BICUBIC))
+    return sheet
 
 
 def main() -> None:
@@ -111,6 +148,7 @@ def main() -> None:
         "text": [page(any_photo() if index % 6 == 0 else None) for index in range(240)],
         "drawing": [drawing() for _ in range(100)],
         "flat": [flat() for _ in range(250)],
+        "collage": [collage(any_photo) for _ in range(1500)],
     }
     args.target.mkdir(parents=True)
     for kind, pictures in kinds.items():

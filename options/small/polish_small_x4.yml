@@ -1,4 +1,4 @@
-# The default model's last phase: LPIPS again, and flat tones held up to the border.
+# The default model's sixth phase: LPIPS again, and flat tones held up to the border.
 base: finish_small_x4.yml
 name: polish_small_x4
 manual_seed: 5
