@@ -24,7 +24,7 @@ from .rewriting import is_known
 
 # Only networks that are known to convert for every size. CRAFT crashes the converter, and RGT's trace fits one size.
 _TRANSFORMERS = ("DAT", "DRCT", "HAT", "Swin2SR")
-_WITH_MATRIX_UNITS = ("PLKSR", "RCAN", "RealPLKSR", "SPAN")  # without those, `Winograd` is as fast, as for ours
+_WITH_MATRIX_UNITS = ("PLKSR", "RCAN", "RealPLKSR", "SPAN")  # without those, a race with `Winograd` is decided by noise
 # Converting takes about 1 s and 12 ms for each module, and the gain is about a third.
 _DUE_AFTER_SECONDS, _MORE_FOR_EACH_MODULE = 6.0, 0.04
 _LINEAR_MULTIPLICATIONS_A_SECOND = 3e10  # of one thread
