@@ -27,7 +27,7 @@ from torch import Tensor, nn
 import supgan
 from supgan_arch.mfeb_arch import MFEBGenerator
 from supgan_data.pictures.rgb import read_rgb_tensor
-from supgan_model.inference.backends.cpu_openvino import convert, import_openvino
+from supgan_model.inference.backends.cpu_openvino import compile_model, convert
 from supgan_model.inference.backends.plain import frozen_copy
 from supgan_model.inference.devices import arithmetic, best_device
 from supgan_model.inference.engine import Engine
@@ -67,8 +67,7 @@ def _runtimes(generator: LoadedGenerator, image: Tensor) -> dict[str, Job]:
     generator, pixels = frozen_copy(generator), image.contiguous().numpy()
     model = convert(generator.net, image)
     model.reshape(list(image.shape))
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
-    request = import_openvino().Core().compile_model(model, "CPU", settings).create_infer_request()
+    request = compile_model(model, PERFORMANCE_HINT="LATENCY").create_infer_request()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         onnx: Any = io.BytesIO()  # by the older exporter, since the newer takes minutes over SwinIR

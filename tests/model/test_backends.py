@@ -319,3 +319,25 @@ def test_openvino_sends_no_telemetry(tmp_path):
     output = subprocess.check_output([sys.executable, "-c", _WATCHED], env=environment, text=True)
     assert output == "loaded ['openvino']\n"
     assert not (tmp_path / "intel").exists()
+
+
+_SIGNALLED = """
+import gc, signal, supgan_compat, torch
+from supgan_model.inference.backends import OpenVINOBfloat16, Work
+from supgan_model.networks.generator import LoadedGenerator
+
+work = Work(LoadedGenerator(torch.nn.Conv2d(3, 3, 1)), torch.device("cpu"), torch.float32, "auto")
+backends = [OpenVINOBfloat16(work) for _ in range(2)]
+while backends:
+    del backends[0]
+    gc.collect()
+try:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.raise_signal(signal.SIGINT)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+
+
+def test_signals_still_arrive_after_openvino_back_ends_are_freed():
+    assert subprocess.check_output([sys.executable, "-c", _SIGNALLED], text=True) == "interrupted\n"

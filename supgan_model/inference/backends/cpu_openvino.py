@@ -4,7 +4,7 @@ import copy
 import sys
 import warnings
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -68,17 +68,24 @@ def convert(net: nn.Module, example: Tensor) -> Any:
     return model
 
 
-def _core(number_type: str) -> Any:
-    core, threads = import_openvino().Core(), torch.get_num_threads()
-    settings = {"INFERENCE_PRECISION_HINT": number_type, "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
-    core.set_property("CPU", settings)
-    return core
+@cache
+def _core() -> Any:
+    """One, for good. Each sets a signal stack, and if two are freed in the wrong order any signal ends the process."""
+    return import_openvino().Core()
+
+
+def compile_model(model: Any, **settings: object) -> Any:
+    return _core().compile_model(model, "CPU", {"INFERENCE_NUM_THREADS": torch.get_num_threads()} | settings)
+
+
+def _compile(model: Any, number_type: str) -> Any:
+    return compile_model(model, INFERENCE_PRECISION_HINT=number_type, ENABLE_CPU_PINNING=False)
 
 
 def _compiled(net: nn.Module, channels: int, multiple: int, number_type: str) -> Callable[[Tensor], Tensor]:
     """`net` is traced on an input whose sides are multiples of `multiple`."""
     example = torch.zeros(1, channels, *(side + -side % multiple for side in _TRACED_SIZE))
-    compiled = _core(number_type).compile_model(convert(net, example), "CPU")
+    compiled = _compile(convert(net, example), number_type)
     return lambda image: torch.from_numpy(compiled(image.contiguous().numpy())[0])
 
 
@@ -143,9 +150,9 @@ class OpenVINOSwinIR(Winograd):
         super().__init__(work)
         if coarse := _may_use_bfloat16(work):
             self.least_psnr = _LEAST_PSNR_IN_BFLOAT16
-        core = _core("bf16" if coarse else "f32")
+        number_type = "bf16" if coarse else "f32"
         blocks = (block for group in self.swinir.net.layers for block in group.residual_group.blocks)
-        requests = {block: core.compile_model(block_model(block), "CPU").create_infer_request() for block in blocks}
+        requests = {block: _compile(block_model(block), number_type).create_infer_request() for block in blocks}
         self.swinir.make_block = partial(_CompiledBlock, requests)
 
     @classmethod
