@@ -6,7 +6,7 @@ in a tenth of a second, with no C compiler. Python's own loops are unrolled; tho
 
 import ctypes
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cache
@@ -17,6 +17,14 @@ from llvmlite import binding, ir
 
 _INTEGER, _FLOAT = ir.IntType(64), ir.FloatType()
 _FLOAT_BYTES = 4
+
+
+class _Bfloat16(ir.Type):
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+_BFLOAT16 = _Bfloat16()
 
 
 @dataclass(frozen=True)
@@ -111,6 +119,10 @@ class Code:
     def argument(self, index: int) -> Value:
         return self._value(self.builder.load(self.builder.gep(self._arguments, [_INTEGER(index)])))
 
+    def integer(self, address: Value) -> Value:
+        """The 64-bit integer at an address that is itself given as an integer."""
+        return self._value(self.builder.load(self.builder.inttoptr(address.raw, _INTEGER.as_pointer())))
+
     def address(self, integer: Value) -> Value:
         return self._value(self.builder.inttoptr(integer.raw, _FLOAT.as_pointer()))
 
@@ -137,21 +149,60 @@ class Code:
     def minimum(self, first: Value, second: Value | float) -> Value:
         return self.where(first < second, first, second)
 
-    def sums(self, count: int, terms: Callable[[Value], Iterator[Value]], length: Value) -> list[Value]:
-        """`count` vectors, each summed in a register over `terms(0)` to `terms(length - 1)`."""
-        entry, totals, results = self.builder.block, [], []
+    def _intrinsic(self, name: str, *arguments: Any) -> Value:
+        kind = ir.FunctionType(self._vector, [argument.type for argument in arguments])
+        return self._value(self.builder.call(self.module.declare_intrinsic(name, fnty=kind), arguments))
+
+    def root(self, vector: Value) -> Value:
+        return self._intrinsic(f"llvm.sqrt.v{self.lanes}f32", vector.raw)
+
+    def pair(self, first: Value, second: Value) -> Value:
+        """Each rounded to bfloat16, and the two side by side in the room of one float."""
+        builder, words = self.builder, ir.VectorType(ir.IntType(32), self.lanes)
+        low, high = (builder.add(builder.bitcast(value.raw, words), words(0x8000)) for value in (first, second))
+        both = builder.or_(builder.lshr(low, words(16)), builder.and_(high, words(-0x10000)))
+        return self._value(builder.bitcast(both, self._vector))
+
+    def add_pairs(self, total: Value, first: Value, second: Value) -> Value:
+        """`total` plus both products of two `pair`s. It needs AVX-512 bfloat16."""
+        halves = ir.VectorType(_BFLOAT16, 2 * self.lanes)
+        factors = (self.builder.bitcast(value.raw, halves) for value in (first, second))
+        return self._intrinsic(f"llvm.x86.avx512bf16.dpbf16ps.{32 * self.lanes}", total.raw, *factors)
+
+    def transposed(self, square: list[Value]) -> list[Value]:
+        """As many vectors as there are lanes. Interleaving the halves, again and again, swaps rows and lanes."""
+        half, order = self.lanes // 2, ir.VectorType(ir.IntType(32), self.lanes)
+        masks = [order([start + i // 2 + i % 2 * self.lanes for i in range(self.lanes)]) for start in (0, half)]
+        rows = [vector.raw for vector in square]
+        for _ in range(half.bit_length()):
+            rows = [self.builder.shuffle_vector(rows[i], rows[i + half], mask) for i in range(half) for mask in masks]
+        return list(map(self._value, rows))
+
+    def fold(
+        self, starts: list[float], step: Callable[[Value, list[Value]], Iterable[Value]], length: Value | int
+    ) -> list[Value]:
+        """Vectors that stay in registers through a loop. `step` gives the next ones, from the index and the last."""
+        entry = self.builder.block
         for index in self.range(length):
-            for _ in range(count):
-                totals.append(self.builder.phi(self._vector))
-                totals[-1].add_incoming(self._vector(None), entry)
-            for total, term in zip(totals, terms(index), strict=True):
-                results.append(self._value(total) + term)
-                total.add_incoming(results[-1].raw, self.builder.block)
+            held = [self.builder.phi(self._vector) for _ in starts]
+            results = list(step(index, list(map(self._value, held))))
+            for vector, start, result in zip(held, starts, results, strict=True):
+                vector.add_incoming(self._vector(start), entry)
+                vector.add_incoming(result.raw, self.builder.block)
         return results
+
+    def sums(self, count: int, terms: Callable[[Value], Iterable[Value]], length: Value | int) -> list[Value]:
+        """`count` vectors, each summed over `terms(0)` to `terms(length - 1)`."""
+        return self.fold([0.0] * count, lambda index, totals: map(Value.__add__, totals, terms(index)), length)
 
     def range(self, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
         """A loop from 0. It runs at least once."""
         return self._loop(self._value(_INTEGER(0)), lambda index: index + step, stop)
+
+    def overlapping_range(self, stop: Value | int, step: int) -> Iterator[Value]:
+        """A loop over whole steps. The last overlaps the one before it, where `stop` is no multiple of them."""
+        for index in self.range(stop, step):
+            yield self.minimum(index, stop - step)
 
     def shared_range(self, stop: Value, counter: int) -> Iterator[Value]:
         """A loop whose rounds go to whichever thread is free. The argument `counter` starts at 0."""

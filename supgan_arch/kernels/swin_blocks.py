@@ -1,11 +1,10 @@
-"""SwinIR's attention blocks on a CPU, spandrel's or BasicSR's, a few windows at a time.
+"""SwinIR's attention blocks for training on a CPU, spandrel's or BasicSR's, a few windows at a time.
 
 Those stay in the cache through a whole block, and one gather replaces the shifting and cutting.
 """
 
 import copy
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,11 +19,16 @@ def is_swinir(net: nn.Module) -> bool:
     return type(net).__name__ == "SwinIR" and type(net).__module__.startswith(("spandrel.", "basicsr."))
 
 
-class _Windows(NamedTuple):
-    places: Tensor
-    """(windows, side²): where each token is in the picture."""
-    regions: Tensor
-    """The same shape: which edges the shift took it past."""
+def windows(side: int, shift: int, size: Size, top: int, bottom: int, held: int) -> Tensor:
+    """Those between two rows, which may be off the picture, when row r is stored as row r % `held`.
+
+    It is (2, windows, side²): where each token is stored, and which edges the shift took it past.
+    """
+    height, width = size
+    rows, columns = torch.arange(top, bottom)[:, None], torch.arange(width) + shift
+    beyond = 2 * ((rows < 0) | (rows >= height)) + (columns >= width)
+    maps = torch.stack([rows % held * width + columns % width, beyond])
+    return maps.view(2, -1, side, width // side, side).transpose(2, 3).reshape(2, -1, side**2)
 
 
 def position_bias(block: Any) -> Tensor:
@@ -32,29 +36,11 @@ def position_bias(block: Any) -> Tensor:
     return block.attn.relative_position_bias_table[block.attn.relative_position_index].permute(2, 0, 1).contiguous()
 
 
-class Block:
-    """A block, for pictures of one size."""
+class _Block:
+    def __init__(self, block: Any) -> None:
+        self.block, self.bias = block, position_bias(block)
 
-    def __init__(self, block: Any, size: Size) -> None:
-        self.block, self.size = block, size
-        self.side: int = block.window_size
-        self.shift: int = block.shift_size
-        self.count = max(1, _TOKENS * torch.get_num_threads() // self.side**2)
-        self.bias = position_bias(block)
-
-    def windows(self, top: int, bottom: int, held: int) -> _Windows:
-        """Those between two rows, which may be off the picture, when row r is stored as row r % `held`."""
-        height, width = self.size
-        rows, columns = torch.arange(top, bottom)[:, None], torch.arange(width) + self.shift
-        beyond = 2 * ((rows < 0) | (rows >= height)) + (columns >= width)
-        maps = torch.stack([rows % held * width + columns % width, beyond])
-        by_window = maps.view(2, -1, self.side, width // self.side, self.side).transpose(2, 3)
-        return _Windows(*by_window.reshape(2, -1, self.side**2))
-
-    def parts(self, by_window: Tensor, regions: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        return zip(by_window.split(self.count), regions.split(self.count), strict=True)
-
-    def change(self, tokens: Tensor, regions: Tensor, attention_gain: float = 1, mlp_gain: float = 1) -> Tensor:
+    def change(self, tokens: Tensor, regions: Tensor, attention_gain: float, mlp_gain: float) -> Tensor:
         """`tokens` and the result are (windows, side², C)."""
         block = self.block
         if attention_gain:
@@ -62,13 +48,6 @@ class Block:
         if mlp_gain:
             tokens = tokens.add(block.mlp(block.norm2(tokens)), alpha=mlp_gain)
         return tokens
-
-    def change_in_place(self, stored: Tensor, top: int, bottom: int) -> None:
-        """For inference, on (rows held, W, C). A token is in just one window, so no part needs another's result."""
-        flat = stored.flatten(0, 1)
-        for places, regions in self.parts(*self.windows(top, bottom, len(stored))):
-            tokens = flat.index_select(0, places.flatten()).unflatten(0, places.shape)
-            flat.index_copy_(0, places.flatten(), self.change(tokens, regions).flatten(0, 1))
 
     def _attend(self, tokens: Tensor, regions: Tensor) -> Tensor:
         attention, count, heads = self.block.attn, len(tokens), len(self.bias)
@@ -98,8 +77,9 @@ class _Reorder(torch.autograd.Function):
 
 def forward(block: Any, x: Tensor, size: Size) -> Tensor:
     """As the block's own, with gradients. A branch that stochastic depth drops is not computed."""
-    fast = Block(block, size)
-    places, regions = fast.windows(fast.shift, fast.shift + size[0], size[0])
+    fast, side, shift = _Block(block), block.window_size, block.shift_size
+    places, regions = windows(side, shift, size, shift, shift + size[0], size[0])
+    count = max(1, _TOKENS * torch.get_num_threads() // side**2)
     order = places.flatten()
     back = order.argsort()
     gains = [block.drop_path(x.new_ones(len(x), 1, 1)).flatten().tolist() for _ in range(2)]
@@ -107,7 +87,7 @@ def forward(block: Any, x: Tensor, size: Size) -> Tensor:
     changed = [
         fast.change(*part, *its_gains)
         for picture, *its_gains in zip(pictures, *gains, strict=True)
-        for part in fast.parts(picture, regions)
+        for part in zip(picture.split(count), regions.split(count), strict=True)
     ]
     return _Reorder.apply(torch.cat(changed).view_as(x), back, order)
 

@@ -127,11 +127,6 @@ class _Patches:
         row = patch // self.across
         return row // self.down, row % self.down * self.step, patch % self.across * self.step
 
-    def channels(self, count: Value) -> Iterator[Value]:
-        """A loop over vectors. The last overlaps the one before it, where `count` is no whole number of them."""
-        for channel in self.code.range(count, self.code.lanes):
-            yield self.code.minimum(channel, count - self.code.lanes)
-
     def spread(self, patch: Value, spreads: Value, side: int = SIDE, transform: _Transform = _spread) -> None:
         """The middle `side`×`side` pixels of a patch to its points, by columns and then by rows."""
         code, job = self.code, self.job
@@ -144,7 +139,7 @@ class _Patches:
                 inside = (x >= 0) & (x < job.width) & (y >= 0) & (y < job.source_height)
                 pixel = source + (y >> job.doublings) * job.source_row + (x >> job.doublings) * job.source_pixel
                 pixels.append(code.where(inside, pixel, job.zeros))
-            for channel in self.channels(job.inputs):
+            for channel in code.overlapping_range(job.inputs, code.lanes):
                 for row, value in enumerate(transform([code.load(pixel + channel) for pixel in pixels])):
                     code.store(spreads + (column + row * SIDE) * job.spread_point + channel, value)
         for line in code.range(POINTS, SIDE):
@@ -222,7 +217,7 @@ class Convolution(_Patches):
                 inside = x < job.width
                 targets.append(code.where(inside, result + y * job.target_row + x * job.target_pixel, self.waste))
                 addends.append(code.where(inside, added + y * job.addend_row + x * job.addend_pixel, job.zeros))
-            for channel in self.channels(job.outputs):
+            for channel in code.overlapping_range(job.outputs, code.lanes):
                 line = [code.load(products + (row * SIDE + i) * job.product_point + channel) for i in range(SIDE)]
                 bias, slopes = code.load(job.bias + channel), code.load(job.slopes + channel)
                 for target, addend, value in zip(targets, addends, _gather(line, self.step), strict=True):

@@ -19,9 +19,11 @@ from support.gpus import fake_gpus  # noqa: F401
 from support.networks import BUILDERS, random_network, saved
 from torch import nn
 
-from supgan_arch.kernels import allocation, endings, llvm, swin_blocks, winograd
+from supgan_arch.kernels import allocation, endings, llvm, winograd
+from supgan_arch.kernels.swin_inference import CompiledBlock
+from supgan_model.hardware import computes_in_bfloat16
 from supgan_model.inference import engine as engine_module
-from supgan_model.inference.backends import Plain, Work, cpu, cpu_openvino, cpu_swinir, cuda, rewriting, trial
+from supgan_model.inference.backends import Plain, Work, base, cpu, cpu_openvino, cpu_swinir, cuda, rewriting, trial
 from supgan_model.inference.engine import Engine
 from supgan_model.networks.generator import LoadedGenerator, load_generator
 
@@ -30,7 +32,7 @@ OTHERS = {
     "span": lambda: SPAN(num_in_ch=3, num_out_ch=3, feature_channels=12, upscale=2, norm=False),
     "plksr": lambda: RealPLKSR(dim=16, n_blocks=1, upscaling_factor=2, kernel_size=11),
     "swinir": lambda: SwinIR(
-        img_size=16, embed_dim=12, depths=[2], num_heads=[2], window_size=4, upscale=2, upsampler="pixelshuffledirect"
+        img_size=16, embed_dim=20, depths=[2], num_heads=[2], window_size=4, upscale=2, upsampler="pixelshuffledirect"
     ),
     "swin2sr": lambda: Swin2SR(
         img_size=16, embed_dim=12, depths=[2], num_heads=[2], window_size=4, upscale=2, upsampler="pixelshuffle"
@@ -128,12 +130,11 @@ def test_the_fast_cpu_path_agrees_with_the_plain_network(fast_and_plain, height,
 )
 @pytest.mark.parametrize("rows", [3, 10, 50, 60])
 def test_each_kind_of_swinir_agrees_when_it_runs_in_parts(network, settings, rows, monkeypatch):
-    monkeypatch.setattr(swin_blocks, "_TOKENS", 50)
     monkeypatch.setattr(rewriting, "_HEAD_SIDE", 12)
     for name, value in (("_FEWEST_ROWS", rows), ("_BAND_PIXELS", 0), ("_END_SIDE", 30)):
         monkeypatch.setattr(cpu_swinir, name, value)
     net = network(
-        **{"img_size": 28, "embed_dim": 12, "depths": [2, 3], "num_heads": [2, 3], "window_size": 4} | settings
+        **{"img_size": 28, "embed_dim": 24, "depths": [2, 3], "num_heads": [2, 3], "window_size": 4} | settings
     )
     generator = LoadedGenerator(attentive(net), arch=settings)
     image = torch.rand(1, generator.channels, 53, 34)
@@ -227,7 +228,13 @@ def test_the_plain_network_takes_over_from_a_back_end_that_fails(fault, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("kind", "name"), [("swin2sr", "OpenVINO"), ("swin2sr", "OpenVINOBfloat16"), ("mfeb_light_x2", "OpenVINOBfloat16")]
+    ("kind", "name"),
+    [
+        ("swin2sr", "OpenVINO"),
+        ("swin2sr", "OpenVINOBfloat16"),
+        ("swinir", "OpenVINOBfloat16"),
+        ("mfeb_light_x2", "OpenVINOBfloat16"),
+    ],
 )
 def test_openvino_agrees_with_the_plain_network_at_other_sizes_than_it_traced(kind, name, tmp_path, monkeypatch):
     """On a CPU without bfloat16, OpenVINO computes in float32 whatever it is asked."""
@@ -242,19 +249,40 @@ def test_openvino_agrees_with_the_plain_network_at_other_sizes_than_it_traced(ki
         assert trial.psnr(result, plain) > (80 if name == "OpenVINO" else 40)
 
 
+@pytest.mark.parametrize(("lanes", "registers"), [(8, 16), (16, 32), (4, 32)])
+@pytest.mark.parametrize(("channels", "heads", "side", "shift"), [(60, 6, 8, 4), (28, 2, 7, 3), (16, 1, 9, 0)])
+def test_a_compiled_swin_block_gives_the_plain_ones_result(lanes, registers, channels, heads, side, shift, monkeypatch):
+    processor = llvm.Processor(llvm.host().name, llvm.host().features, lanes, registers)
+    monkeypatch.setattr(llvm, "host", lambda: processor)
+    size = (2 * side, 3 * side)
+    block = swinir_arch.SwinTransformerBlock(channels, size, heads, side, shift, 2.5, qkv_bias=bool(shift))
+    for weight in block.parameters():
+        weight.normal_(0, 0.5)
+    surroundings = 3 * torch.randn(size[0] + 2, size[1], channels) + 10
+    expected = surroundings.clone()
+    expected[1:-1] = block(surroundings[1:-1].flatten(0, 1)[None], size).view(*size, -1)
+    CompiledBlock(block, paired=False).change_in_place(surroundings[1:-1], size, shift, shift + size[0])
+    torch.testing.assert_close(surroundings, expected, atol=2e-3, rtol=0)
+
+
 @pytest.mark.parametrize(("precision", "has_bfloat16", "due"), [("auto", 1, 1), ("float32", 1, 0), ("auto", 0, 0)])
 def test_swinir_takes_bfloat16_with_the_hardware_and_the_users_leave(precision, has_bfloat16, due, monkeypatch):
-    monkeypatch.setattr(cpu_openvino, "computes_in_bfloat16", lambda device: has_bfloat16)
+    monkeypatch.setattr(base, "computes_in_bfloat16", lambda device: has_bfloat16)
+    work = Work(LoadedGenerator(OTHERS["swinir"]()), CPU, torch.float32, precision, 10**9)
+    assert cpu.SwinIRBfloat16.is_due(work, Plain(work)) == due
+
+
+@pytest.mark.skipif(not computes_in_bfloat16(CPU), reason="needs a CPU with AVX-512 bfloat16")
+def test_swinir_in_bfloat16_is_close_to_the_plain_network():
     generator, image = LoadedGenerator(attentive(OTHERS["swinir"]())), torch.rand(1, 3, 19, 26)
-    backend, expected = cpu_openvino.OpenVINOSwinIR(Work(generator, CPU, torch.float32, precision)), generator(image)
-    monkeypatch.setattr(nn.functional, "linear", None)
-    assert backend.least_psnr == (55 if due else 80)
-    assert trial.psnr(backend(image), expected) > (45 if due else 100)
+    backend = cpu.SwinIRBfloat16(Work(generator, CPU, torch.float32, "auto"))
+    assert 45 < trial.psnr(backend(image), generator(image)) < 100
 
 
 @pytest.mark.parametrize(
     ("ending", "plain"),
     [
+        (lambda code, x, *_: endings.gelu(code, x), lambda x, other: nn.functional.gelu(x)),
         (endings.silu, lambda x, other: nn.functional.silu(x)),
         (endings.mish, lambda x, other: nn.functional.mish(x)),
         (endings.gate, lambda x, other: other * x.sigmoid()),
@@ -288,7 +316,7 @@ def test_a_recycler_lends_a_block_again_until_the_tiles_change_size():
 
 @pytest.mark.parametrize(("precision", "has_amx", "due"), [("auto", 1, 1), ("float32", 1, 0), ("auto", 0, 0)])
 def test_convolutions_in_bfloat16_need_matrix_units_and_a_long_job(precision, has_amx, due, monkeypatch):
-    monkeypatch.setattr(cpu_openvino, "computes_in_bfloat16", lambda device: True)
+    monkeypatch.setattr(base, "computes_in_bfloat16", lambda device: True)
     monkeypatch.setattr(cpu_openvino, "has_matrix_units", lambda: has_amx)
     generator = LoadedGenerator(random_network("compact"))
     for seconds, expected in ((1, False), (100, due)):

@@ -6,9 +6,11 @@ from typing import Literal, Protocol
 import torch
 from torch import Tensor
 
+from supgan_model.hardware import computes_in_bfloat16
 from supgan_model.networks.generator import LoadedGenerator
 
 Precision = Literal["auto", "float32", "float16"]
+LEAST_PSNR_IN_BFLOAT16 = 55.0  # the worst part of a photo can lose 5 dB more than the trial picture
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class Work:
     """Of the tiles so far, or of the picture in hand if that has more."""
     seconds: float = 0
     """For those, at the pace so far."""
+
+    @property
+    def may_use_bfloat16(self) -> bool:
+        return self.precision == "auto" and computes_in_bfloat16(self.device)
 
 
 class Backend(Protocol):

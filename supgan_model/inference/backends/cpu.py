@@ -10,7 +10,7 @@ from supgan_arch.kernels.swin_blocks import is_swinir
 from supgan_arch.mfeb_arch import MFEB, MFEBGenerator
 from supgan_model.networks.spandrel_networks import NAMES
 
-from .base import Backend, Work
+from .base import LEAST_PSNR_IN_BFLOAT16, Backend, Work
 from .plain import Plain
 from .rewriting import is_known, rewrite
 
@@ -22,6 +22,8 @@ _BYTES_PER_FEATURE = 12.5  # a rewritten network holds three maps of floats, and
 
 class Winograd(Plain):
     """It does not race, so that the same job always gives the same bits."""
+
+    coarse = False
 
     def __init__(self, work: Work) -> None:
         from supgan_arch.kernels import large_kernels, winograd  # LLVM takes a moment to load
@@ -41,8 +43,8 @@ class Winograd(Plain):
             if isinstance(net, MFEBGenerator) and isinstance(net.mfeb, MFEB):
                 net.forward = FusedMFEBGenerator(net).forward  # type: ignore[method-assign]
         elif is_swinir(net) and SwinIRInParts.takes(net):
-            self.swinir = SwinIRInParts(net)
-            net.forward, self.bytes_per_pixel = self.swinir.forward, self.swinir.bytes_per_pixel
+            swinir = SwinIRInParts(net, self.coarse)
+            net.forward, self.bytes_per_pixel = swinir.forward, swinir.bytes_per_pixel
         elif NAMES.get(type(net)) == "SPAN":
             net.forward = FusedSPAN(net).forward
         elif NAMES.get(type(net)) == "RealPLKSR":
@@ -66,3 +68,13 @@ class Winograd(Plain):
         has_room = pixels * (self.bytes_per_pixel or _USUAL_BYTES_PER_PIXEL) < _RECYCLED_BELOW
         with self.recycler.for_tile(pixels, recycle=has_room):
             return super().run(tile)
+
+
+class SwinIRBfloat16(Winograd):
+    """Most of SwinIR's work is in linear layers, where Winograd's method does not apply."""
+
+    coarse, least_psnr = True, LEAST_PSNR_IN_BFLOAT16
+
+    @classmethod
+    def is_due(cls, work: Work, current: Backend) -> bool:
+        return is_swinir(work.generator.net) and work.may_use_bfloat16 and super().is_due(work, current)

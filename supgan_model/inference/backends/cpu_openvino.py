@@ -3,33 +3,29 @@
 import copy
 import sys
 import warnings
-from collections.abc import Callable, Mapping
-from functools import cache, partial
+from collections.abc import Callable
+from functools import cache
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from supgan_arch.kernels.swin_blocks import Block, Size, is_swinir
-from supgan_model.hardware import computes_in_bfloat16, has_matrix_units
+from supgan_model.hardware import has_matrix_units
 from supgan_model.inference.tracing import weights_held_still
 from supgan_model.networks.spandrel_networks import NAMES
 
-from .base import Backend, Work
+from .base import LEAST_PSNR_IN_BFLOAT16, Backend, Work
 from .cpu import Winograd
-from .openvino_swinir import block_model
 from .plain import Plain
 from .rewriting import is_known
 
 # Only networks that are known to convert for every size. CRAFT crashes the converter, and RGT's trace fits one size.
 _TRANSFORMERS = ("DAT", "DRCT", "HAT", "Swin2SR")
-_WITH_MATRIX_UNITS = ("PLKSR", "RCAN", "RealPLKSR", "SPAN")  # without those, a race with `Winograd` is decided by noise
+_WITH_MATRIX_UNITS = ("PLKSR", "RCAN", "RealPLKSR", "SPAN", "SwinIR")  # without those, `Winograd` is as fast
 # Converting takes about 1 s and 12 ms for each module, and the gain is about a third.
 _DUE_AFTER_SECONDS, _MORE_FOR_EACH_MODULE = 6.0, 0.04
 _LINEAR_MULTIPLICATIONS_A_SECOND = 3e10  # of one thread
-_LEAST_PSNR_IN_BFLOAT16 = 55.0  # the worst part of a photo can lose 5 dB more than the trial picture
-_MOST_WINDOWS = 48  # at a time. Each of SwinIR's blocks keeps its own buffers, of about 0.4 MB a window
 _TRACED_SIZE = (37, 61)  # odd, so that a network which pads only when it has to is seen padding
 
 
@@ -78,14 +74,10 @@ def compile_model(model: Any, **settings: object) -> Any:
     return _core().compile_model(model, "CPU", {"INFERENCE_NUM_THREADS": torch.get_num_threads()} | settings)
 
 
-def _compile(model: Any, number_type: str) -> Any:
-    return compile_model(model, INFERENCE_PRECISION_HINT=number_type, ENABLE_CPU_PINNING=False)
-
-
 def _compiled(net: nn.Module, channels: int, multiple: int, number_type: str) -> Callable[[Tensor], Tensor]:
     """`net` is traced on an input whose sides are multiples of `multiple`."""
     example = torch.zeros(1, channels, *(side + -side % multiple for side in _TRACED_SIZE))
-    compiled = _compile(convert(net, example), number_type)
+    compiled = compile_model(convert(net, example), INFERENCE_PRECISION_HINT=number_type, ENABLE_CPU_PINNING=False)
     return lambda image: torch.from_numpy(compiled(image.contiguous().numpy())[0])
 
 
@@ -112,7 +104,7 @@ class OpenVINO(Winograd):
 class OpenVINOBfloat16(Plain):
     """The whole network. The padding around it, which depends on the size, stays in Python."""
 
-    least_psnr = _LEAST_PSNR_IN_BFLOAT16
+    least_psnr = LEAST_PSNR_IN_BFLOAT16
     race_seconds = 0.5
 
     @torch.inference_mode(False)
@@ -125,50 +117,14 @@ class OpenVINOBfloat16(Plain):
     def is_due(cls, work: Work, current: Backend) -> bool:
         net, name = work.generator.net, NAMES.get(type(work.generator.net))
         may_win = name in _TRANSFORMERS or ((is_known(net) or name in _WITH_MATRIX_UNITS) and has_matrix_units())
-        return may_win and _may_use_bfloat16(work) and _is_long(work)
+        return may_win and work.may_use_bfloat16 and _is_long(work)
 
 
-class _CompiledBlock(Block):
-    def __init__(self, requests: Mapping[nn.Module, Any], block: nn.Module, size: Size) -> None:
-        super().__init__(block, size)
-        self.request, self.count = requests[block], min(self.count, _MOST_WINDOWS)
-
-    def change_in_place(self, stored: Tensor, top: int, bottom: int) -> None:
-        """By NumPy, since PyTorch's threads would go on spinning while OpenVINO's work."""
-        flat = stored.flatten(0, 1).numpy()
-        for part in self.parts(*self.windows(top, bottom, len(stored))):
-            places, regions = (indices.numpy().astype("int32") for indices in part)
-            flat[places] = self.request.infer([flat.take(places, 0), regions], share_inputs=True, share_outputs=True)[0]
-
-
-class OpenVINOSwinIR(Winograd):
-    """Each of its blocks in OpenVINO, in bfloat16 if that is allowed."""
-
-    race_seconds = 0.5
-
-    def __init__(self, work: Work) -> None:
-        super().__init__(work)
-        if coarse := _may_use_bfloat16(work):
-            self.least_psnr = _LEAST_PSNR_IN_BFLOAT16
-        number_type = "bf16" if coarse else "f32"
-        blocks = (block for group in self.swinir.net.layers for block in group.residual_group.blocks)
-        requests = {block: _compile(block_model(block), number_type).create_infer_request() for block in blocks}
-        self.swinir.make_block = partial(_CompiledBlock, requests)
-
-    @classmethod
-    def is_due(cls, work: Work, current: Backend) -> bool:
-        return is_swinir(work.generator.net) and _is_long(work, for_each_module=0)
-
-
-def _may_use_bfloat16(work: Work) -> bool:
-    return work.precision == "auto" and computes_in_bfloat16(work.device)
-
-
-def _is_long(work: Work, for_each_module: float = _MORE_FOR_EACH_MODULE) -> bool:
+def _is_long(work: Work) -> bool:
     """A transformer's first tile can take minutes, so its time is foreseen from its linear layers."""
     if work.device.type != "cpu" or work.dtype != torch.float32:
         return False
     modules = list(work.generator.modules())
     linear = sum(module.weight.numel() for module in modules if isinstance(module, nn.Linear))
     foreseen = work.pixels * linear / (_LINEAR_MULTIPLICATIONS_A_SECOND * torch.get_num_threads())
-    return max(work.seconds, foreseen) > _DUE_AFTER_SECONDS + for_each_module * len(modules)
+    return max(work.seconds, foreseen) > _DUE_AFTER_SECONDS + _MORE_FOR_EACH_MODULE * len(modules)

@@ -3,7 +3,6 @@
 It holds one map of features, so that its tiles can be large. All else runs in bands or small tiles.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 
 from supgan_arch.kernels import winograd
 from supgan_arch.kernels.allocation import empty
-from supgan_arch.kernels.swin_blocks import Block, Size
+from supgan_arch.kernels.swin_inference import CompiledBlock
 from supgan_model.inference.tiling import spans, tiles
 from supgan_model.networks.generator import call_padded
 
@@ -22,23 +21,22 @@ _REACH = 2  # of a group's convolutions
 _END_SIDE, _END_REACH = 256, 5  # of the layers after the last group
 
 
-def _run_group(group: Any, features: Tensor, make_block: Callable[[Any, Size], Block]) -> None:
+def _run_group(group: Any, features: Tensor, blocks: list[CompiledBlock]) -> None:
     """It adds to the map (H, W, C). Its blocks follow each other down a ring of rows, each a window behind at most."""
     height, width, channels = features.shape
-    blocks = [make_block(block, (height, width)) for block in group.residual_group.blocks]
     rows = max(_FEWEST_ROWS, _BAND_PIXELS // width)
     held = height if rows >= height else rows + 2 * _REACH + (len(blocks) + 1) * blocks[0].side
-    ring = features.new_zeros(held, width, channels)
+    ring = empty(held, width, channels).zero_()
     # A shift cuts one row of windows between the top and the bottom. Unless one band has both, the parts run apart.
     done = [block.shift - (block.side if block.shift and rows < height else 0) for block in blocks]
     added = 0
     for start in range(0, height, rows):
         ready = stop = min(start + rows, height)
-        ring[torch.arange(start, stop) % held] = features[start:stop]
+        ring[torch.arange(start, stop) % held] = features[start:stop].float()
         for index, block in enumerate(blocks):
             ready = height + block.shift if stop == height else ready - (ready - block.shift) % block.side
             if ready > done[index]:
-                block.change_in_place(ring, done[index], ready)
+                block.change_in_place(ring, (height, width), done[index], ready)
                 done[index] = ready
         first, last = max(added - _REACH, 0), min(ready, height)
         if (end := height if stop == height else last - _REACH) > added:
@@ -48,12 +46,13 @@ def _run_group(group: Any, features: Tensor, make_block: Callable[[Any, Size], B
 
 
 class SwinIRInParts:
-    """It takes `net` over. `forward` is for one picture."""
+    """It takes `net` over. `forward` is for one picture. If `coarse`, the map and the linear layers are bfloat16."""
 
-    def __init__(self, net: Any) -> None:
+    def __init__(self, net: Any, coarse: bool) -> None:
         self.net, self.multiple = net, net.layers[0].residual_group.blocks[0].window_size
-        self.make_block: Callable[[Any, Size], Block] = Block
-        self.bytes_per_pixel = 4.0 * (net.embed_dim + 3 * net.upscale**2)  # the features and the result
+        self.blocks = [[CompiledBlock(block, coarse) for block in group.residual_group.blocks] for group in net.layers]
+        self.dtype = torch.bfloat16 if coarse else torch.float32
+        self.bytes_per_pixel = self.dtype.itemsize * net.embed_dim + 12.0 * net.upscale**2  # the map and the result
         net.window_size = 1  # so that spandrel's pads no tile
         if net.upsampler == "nearest+conv":
             doubling = [conv for name, conv in net.named_children() if name.startswith("conv_up")]
@@ -67,7 +66,8 @@ class SwinIRInParts:
 
     @staticmethod
     def takes(net: Any) -> bool:
-        return not net.ape and getattr(net, "start_unshuffle", 1) == 1
+        blocks = (block for group in net.layers for block in group.residual_group.blocks)
+        return not net.ape and getattr(net, "start_unshuffle", 1) == 1 and all(map(CompiledBlock.takes, blocks))
 
     def forward(self, image: Tensor) -> Tensor:
         return call_padded(self._enlarge, image, self.net.upscale, self.multiple)
@@ -75,12 +75,13 @@ class SwinIRInParts:
     def _enlarge(self, image: Tensor) -> Tensor:
         net, scale = self.net, self.net.upscale
         features = self._stem((image - net.mean) * net.img_range)
-        for group in net.layers:
-            _run_group(group, features, self.make_block)
+        for group, blocks in zip(net.layers, self.blocks, strict=True):
+            _run_group(group, features, blocks)
         result = winograd.as_image(empty(image.shape[2] * scale, image.shape[3] * scale, image.shape[1]))
         for rows, columns in tiles(image.shape[2], image.shape[3], _END_SIDE, _END_REACH):
             # The network's own forward computes the stem again, and takes the groups' result as given.
-            net.forward_features = lambda _, r=rows, c=columns: winograd.as_image(net.norm(features[r.seen, c.seen]))
+            tokens = net.norm(features[rows.seen, columns.seen].float())
+            net.forward_features = lambda _, tokens=tokens: winograd.as_image(tokens)
             part = type(net).forward(net, image[..., rows.seen, columns.seen])
             kept = part[..., rows.in_tile(scale), columns.in_tile(scale)]
             result[..., rows.in_result(scale), columns.in_result(scale)] = kept
@@ -89,7 +90,7 @@ class SwinIRInParts:
 
     def _stem(self, image: Tensor) -> Tensor:
         net, (height, width) = self.net, image.shape[2:]
-        features = empty(height, width, net.embed_dim)
+        features = empty(height, width, net.embed_dim * self.dtype.itemsize // 4).view(self.dtype)
         for rows in spans(height, _FEWEST_ROWS, 1):
             tokens = net.patch_embed(net.conv_first(image[:, :, rows.seen]))
             features[rows.in_result(1)] = tokens[0].unflatten(0, (-1, width))[rows.in_tile(1)]
