@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -32,6 +32,11 @@ def empty(*shape: int) -> Tensor:
     memory = torch.from_numpy(_block(math.prod(shape) + CACHE_LINE))
     start = -(memory.data_ptr() // memory.itemsize) % CACHE_LINE
     return memory[start : start + math.prod(shape)].view(shape)
+
+
+def empty_map(size: Sequence[int], channels: int) -> Tensor:
+    """Each pixel starts on a cache line, so that parts of it are quick to write."""
+    return empty(*size, channels + -channels % CACHE_LINE)[..., :channels]
 
 
 def keep_small_blocks() -> None:

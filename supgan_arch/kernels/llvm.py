@@ -140,6 +140,14 @@ class Code:
         first = self.builder.insert_element(blank, self.builder.load(self._pointer(address, _FLOAT)), _INTEGER(0))
         return self._value(self.builder.shuffle_vector(first, blank, ir.VectorType(ir.IntType(32), self.lanes)(None)))
 
+    def prefetch(self, address: Value) -> None:
+        """Any address will do."""
+        word, pointer = ir.IntType(32), self._pointer(address, ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
+        for_reading, into_all_caches, as_data = word(0), word(3), word(1)
+        function = self.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        self.builder.call(function, [pointer, for_reading, into_all_caches, as_data])
+
     def store(self, address: Value, vector: Value) -> None:
         self.builder.store(vector.raw, self._pointer(address, self._vector), align=_FLOAT_BYTES)
 

@@ -120,7 +120,7 @@ class Conv:
         processor = llvm.host()
         self.outputs, self.inputs, self.size, _ = weight.shape
         lanes = processor.lanes
-        choices = (2, 3) if self.outputs > lanes else (1,)
+        choices = (1,) if self.outputs <= lanes else (4, 3, 2) if processor.registers > 16 else (2, 3)
         vectors = min(choices, key=lambda count: _round_up(self.outputs, count * lanes))
         self.ending, self._kernel = ending, _kernel(self.size, vectors, ending, processor)
         self._columns = _round_up(self.outputs, vectors * lanes)
@@ -178,8 +178,8 @@ class Conv:
         threads = min(torch.get_num_threads(), math.ceil(patches / batch))
         spread_patch = _round_up(source.shape[3], CACHE_LINE)
         # The extra cache line keeps the points from competing for the same places in the cache.
-        spread_point, product_point = (batch * count + CACHE_LINE for count in (spread_patch, self._columns))
-        scratch_thread = POINTS * (spread_point + product_point) + _round_up(self._columns, CACHE_LINE)
+        spread_point = batch * max(spread_patch, self._columns) + CACHE_LINE
+        scratch_thread = (POINTS + 1) * spread_point + _round_up(self._columns, CACHE_LINE)
         # Rows beyond the taps' reach may not be filled yet, and whatever is in a patch reaches all of its pixels.
         source_height = min(source.shape[1] << doublings, top + height + self.size // 2)
         job = Job(
@@ -188,8 +188,7 @@ class Conv:
             weights=weights.data_ptr(), bias=self._bias.data_ptr(), slopes=self._slopes.data_ptr(),
             zeros=self._zeros.data_ptr(),
             scratch=_workspace("scratch", threads * scratch_thread).data_ptr(), scratch_thread=scratch_thread,
-            spread_point=spread_point, spread_patch=spread_patch,
-            product_point=product_point, product_patch=self._columns,
+            spread_point=spread_point, spread_patch=spread_patch, product_patch=self._columns,
             inputs=source.shape[3], outputs=outputs, height=height, width=width,
             source_height=source_height, top=top, doublings=doublings,
         )  # fmt: skip

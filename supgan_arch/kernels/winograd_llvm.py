@@ -13,11 +13,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .allocation import CACHE_LINE
 from .endings import Ending
 from .llvm import Code, Value
 
 SIDE = 8
 POINTS = SIDE**2
+_AHEAD = 512  # floats: the weights seldom fit in a core's own cache
 _Transform = Callable[[list[Value]], list[Value]]
 _ROOTS = (1.0, 2.0, 0.5)  # along one axis the points are 0, these and their negatives, and infinity
 
@@ -60,7 +62,6 @@ class Job(NamedTuple):
     bias: Any = 0
     slopes: Any = 0
     scratch_thread: Any = 0
-    product_point: Any = 0
     product_patch: Any = 0
     outputs: Any = 0
 
@@ -167,9 +168,9 @@ class Convolution(_Patches):
     def __init__(self, code: Code, size: int, vectors: int, rows: int, ending: Ending) -> None:
         super().__init__(code, size)
         self.vectors, self.rows, self.ending, job = vectors, rows, ending, self.job
-        self.spreads = job.scratch + code.take_ticket(Job._fields.index("next_thread")) * job.scratch_thread
-        self.products = self.spreads + job.spread_point * POINTS
-        self.waste = self.products + job.product_point * POINTS  # for the pixels of a patch that are off the picture
+        self.products = job.scratch + code.take_ticket(Job._fields.index("next_thread")) * job.scratch_thread
+        self.spreads = self.products + job.spread_point  # a point's products replace the spreads of the one before
+        self.waste = self.spreads + job.spread_point * POINTS  # for the pixels of a patch that are off the picture
         for first, count in self.batches():
             for patch in code.range(count):
                 self.spread(first + patch, self.spreads + patch * job.spread_patch)
@@ -185,7 +186,7 @@ class Convolution(_Patches):
             weights = job.weights + (point * job.product_patch + output) * job.inputs
             for patch in code.range(count, self.rows):
                 spreads = self.spreads + point * job.spread_point + patch * job.spread_patch
-                products = self.products + point * job.product_point + patch * job.product_patch + output
+                products = self.products + point * job.spread_point + patch * job.product_patch + output
                 for index, total in enumerate(self.block_product(spreads, weights)):
                     row, vector = divmod(index, self.vectors)
                     code.store(products + job.product_patch * row + vector * code.lanes, total)
@@ -196,6 +197,8 @@ class Convolution(_Patches):
 
         def terms(channel: Value) -> Iterator[Value]:
             line = weights + channel * (self.vectors * code.lanes)
+            for ahead in range(_AHEAD, _AHEAD + self.vectors * code.lanes, CACHE_LINE):
+                code.prefetch(line + ahead)
             taps = [code.load(line + vector * code.lanes) for vector in range(self.vectors)]
             values = (code.broadcast(spreads + job.spread_patch * row + channel) for row in range(self.rows))
             return (value * tap for value in values for tap in taps)
@@ -206,7 +209,7 @@ class Convolution(_Patches):
         code, job = self.code, self.job
         for column in code.range(SIDE):
             for channel in code.range(job.outputs, code.lanes):
-                places = [products + (column + i * SIDE) * job.product_point + channel for i in range(SIDE)]
+                places = [products + (column + i * SIDE) * job.spread_point + channel for i in range(SIDE)]
                 for place, value in zip(places, _gather([code.load(p) for p in places], self.step), strict=False):
                     code.store(place, value)
         sample, top, left = self.corner(patch)
@@ -218,7 +221,7 @@ class Convolution(_Patches):
                 targets.append(code.where(inside, result + y * job.target_row + x * job.target_pixel, self.waste))
                 addends.append(code.where(inside, added + y * job.addend_row + x * job.addend_pixel, job.zeros))
             for channel in code.overlapping_range(job.outputs, code.lanes):
-                line = [code.load(products + (row * SIDE + i) * job.product_point + channel) for i in range(SIDE)]
+                line = [code.load(products + (row * SIDE + i) * job.spread_point + channel) for i in range(SIDE)]
                 bias, slopes = code.load(job.bias + channel), code.load(job.slopes + channel)
                 for target, addend, value in zip(targets, addends, _gather(line, self.step), strict=True):
                     code.store(target + channel, self.ending(code, value + bias, code.load(addend + channel), slopes))

@@ -21,15 +21,18 @@ from torch import nn
 
 from supgan_arch.kernels import allocation, endings, llvm, winograd
 from supgan_arch.kernels.swin_inference import CompiledBlock
+from supgan_arch.mfeb_arch import MFEBGenerator
 from supgan_model.hardware import computes_in_bfloat16
 from supgan_model.inference import engine as engine_module
 from supgan_model.inference.backends import Plain, Work, base, cpu, cpu_openvino, cpu_swinir, cuda, rewriting, trial
+from supgan_model.inference.backends.cpu_mfeb import FusedMFEBGenerator
 from supgan_model.inference.engine import Engine
 from supgan_model.networks.generator import LoadedGenerator, load_generator
 
 CPU = torch.device("cpu")
 OTHERS = {
     "span": lambda: SPAN(num_in_ch=3, num_out_ch=3, feature_channels=12, upscale=2, norm=False),
+    "wide_span": lambda: SPAN(num_in_ch=3, num_out_ch=3, feature_channels=20, upscale=3, norm=False),
     "plksr": lambda: RealPLKSR(dim=16, n_blocks=1, upscaling_factor=2, kernel_size=11),
     "swinir": lambda: SwinIR(
         img_size=16, embed_dim=20, depths=[2], num_heads=[2], window_size=4, upscale=2, upsampler="pixelshuffledirect"
@@ -141,6 +144,14 @@ def test_each_kind_of_swinir_agrees_when_it_runs_in_parts(network, settings, row
     fast, expected = cpu.Winograd(Work(generator, CPU, torch.float32, "auto")), generator(image)
     monkeypatch.setattr(type(net.layers[0].residual_group.blocks[0]), "forward", None)
     torch.testing.assert_close(fast(image), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("channels", "scale"), [(1, 4), (4, 2), (6, 1)])
+def test_the_light_upsampler_agrees_for_any_channels(channels, scale):
+    net = MFEBGenerator(channels, channels, scale, num_feat=16, num_block=1, upsampler="light", trunk="plain")
+    net.head.subpixel.reset_parameters()
+    image = torch.rand(1, channels, 7, 10)
+    assert_agrees(FusedMFEBGenerator(net)(image), net(image))
 
 
 def test_a_small_job_stays_plain_and_a_large_one_does_not(tmp_path, monkeypatch):

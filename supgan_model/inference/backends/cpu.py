@@ -54,7 +54,7 @@ class Winograd(Plain):
             if winograd.takes(module):
                 module.forward = winograd.Chain([(module, None)]).forward
             elif winograd.plain_size(module) and large_kernels.gains(module.weight):
-                module.forward = large_kernels.Spectra(module.weight, module.bias, step=48)
+                module.forward = large_kernels.Spectra(module.weight, module.bias, step=64)
 
     @classmethod
     def is_due(cls, work: Work, current: Backend) -> bool:

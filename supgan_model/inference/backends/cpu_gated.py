@@ -4,17 +4,22 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from supgan_arch.kernels import endings
+from supgan_arch.kernels.allocation import empty, empty_map
+from supgan_arch.kernels.subpixel import SubpixelConv, cells
 from supgan_arch.kernels.winograd import Conv, as_image, as_map
 
 
 def _fused(conv: Any, ending: endings.Ending) -> Conv:
-    return Conv(conv.weight, conv.bias, ending=ending)
+    fused = Conv(conv.weight, conv.bias, ending=ending)
+    fused.keep_transformed()
+    return fused
 
 
 class FusedSPAN:
-    """It mixes four maps by a 1×1 convolution. Two come straight from convolutions, which take that on."""
+    """It mixes four maps by a 1×1 convolution. That and the convolutions which make two of them run as one."""
 
     def __init__(self, net: Any) -> None:
         self.net = net
@@ -27,23 +32,29 @@ class FusedSPAN:
             for name, block in net.named_children()
             if name.startswith("block_")
         ]
-        of_stem, of_last, self.of_early, self.of_inner = net.conv_cat.weight.flatten(1).chunk(4, 1)
-        self.mixed_stem, self.mixed_last = (
-            Conv(torch.tensordot(mix, conv.weight, 1), mix @ conv.bias + net.conv_cat.bias / 2)
-            for mix, conv in ((of_stem, net.conv_1.eval_conv), (of_last, net.conv_2.eval_conv))
-        )
+        of_stem, of_last, of_early, of_inner = net.conv_cat.weight.flatten(1).chunk(4, 1)
+        stem, last = net.conv_1.eval_conv, net.conv_2.eval_conv
+        centred = (F.pad(mix[..., None, None], (1, 1, 1, 1)) for mix in (of_early, of_inner))
+        weights = [*centred, torch.tensordot(of_last, last.weight, 1), torch.tensordot(of_stem, stem.weight, 1)]
+        self.mix = Conv(torch.cat(weights, 1), net.conv_cat.bias + of_last @ last.bias + of_stem @ stem.bias)
+        self.widths = [weight.shape[1] for weight in weights]
+        self.upsampler = SubpixelConv(net.upsampler[0], net.upsampler[1].upscale_factor)
 
     def forward(self, image: Tensor) -> Tensor:
         net = self.net
         image = (image - net.mean) * net.img_range if net.is_norm else image
-        x, mixed = as_map(net.conv_1(image)), self.mixed_stem(as_map(image)).contiguous()
-        for index, (first, second, third) in enumerate(self.blocks):
-            inner = first(x)
-            x = third(second(inner), addend=x)
-            if index == 0:
-                mixed.flatten(0, 1).addmm_(x.flatten(0, 1), self.of_early.T)
-        mixed.flatten(0, 1).addmm_(inner.flatten(0, 1), self.of_inner.T)
-        return net.upsampler(as_image(self.mixed_last(x, addend=mixed)))
+        joined = empty_map(image.shape[2:], self.mix.inputs)
+        early, inner, last, pixels = joined.split(self.widths, 2)
+        pixels.copy_(image[0].permute(1, 2, 0))
+        x = as_map(net.conv_1(image))
+        for index, (first, second, third) in enumerate(self.blocks, 1):
+            is_last = index == len(self.blocks)
+            changed = second(first(x, inner if is_last else None))
+            x = third(changed, last if is_last else early if index == 1 else None, x)
+        correction = self.upsampler(self.mix(joined))
+        result = empty(*(side * self.upsampler.factor for side in image.shape[2:]), correction.shape[-1])
+        cells(result, self.upsampler.factor).copy_(correction)
+        return as_image(result)
 
 
 class _Ended(nn.Module):

@@ -2,24 +2,16 @@
 
 from typing import Any
 
+import cv2
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from supgan_arch.kernels.allocation import empty
+from supgan_arch.kernels.allocation import empty, empty_map
 from supgan_arch.kernels.constants import SLOPE
+from supgan_arch.kernels.subpixel import SubpixelConv, cells, phases_first
 from supgan_arch.kernels.winograd import Conv, as_image, as_map
 from supgan_arch.mfeb_arch import LightHead, MFEBGenerator
-
-
-def _phases_first(outputs: Tensor, factor: int) -> Tensor:
-    """Reorder the outputs before a pixel shuffle, so that those of one final pixel are adjacent."""
-    return outputs.unflatten(0, (-1, factor**2)).transpose(0, 1).flatten(0, 1)
-
-
-def _cells(pixels: Tensor, factor: int) -> Tensor:
-    """A map as (H / factor, W / factor, factor, factor, C)."""
-    return pixels.unflatten(1, (-1, factor)).unflatten(0, (-1, factor)).transpose(1, 2)
 
 
 def _pad(image: Tensor, multiple: int) -> Tensor:
@@ -30,7 +22,7 @@ def _pad(image: Tensor, multiple: int) -> Tensor:
 class _Pathway:
     def __init__(self, layers: Any) -> None:
         weights = [(conv.weight, conv.bias) for conv in layers]
-        weights[-1] = (_phases_first(layers[-1].weight, 2), _phases_first(layers[-1].bias, 2))
+        weights[-1] = (phases_first(layers[-1].weight, 2), phases_first(layers[-1].bias, 2))
         self.first, self.bias = weights[0][0].flatten(1).T, weights[0][1]
         self.convs = [Conv(*pair) for pair in weights[1:]]
 
@@ -70,10 +62,10 @@ class FusedMFEBGenerator(nn.Module):
         height, width = folded.shape[-2:]
         even = _pad(folded, 2)
         sub_images = as_map(F.pixel_unshuffle(even, 2)).contiguous()
-        joined, done = empty(*even.shape[-2:], self.mix.inputs), 0
+        joined, done = empty_map(even.shape[-2:], self.mix.inputs), 0
         for pathway in self.pathways:
             part = pathway(sub_images)
-            _cells(joined, 2)[..., done : done + part.shape[-1]] = part
+            cells(joined, 2)[..., done : done + part.shape[-1]] = part
             done += part.shape[-1]
         joined[:height, :width, done:] = as_map(folded)
         joined[height:, :, done:] = joined[:, width:, done:] = 0  # the stem sees nothing of the padding
@@ -86,12 +78,12 @@ class _LightHead(nn.Module):
     def __init__(self, head: Any) -> None:
         super().__init__()
         self.scale = head.scale
-        self.subpixel = Conv(_phases_first(head.subpixel.weight, 4), _phases_first(head.subpixel.bias, 4))
+        self.subpixel = SubpixelConv(head.subpixel, 4)
 
     def forward(self, features: Tensor, image: Tensor) -> Tensor:
-        correction = self.subpixel(as_map(features)).unflatten(2, (4, 4, -1))
+        correction = self.subpixel(as_map(features))
         size = [self.scale * side for side in image.shape[2:]]
-        result, image = empty(*size, image.shape[1]), image.contiguous(memory_format=torch.channels_last)
-        torch.ops.aten.upsample_bilinear2d.out(image, size, False, out=as_image(result))
-        _cells(result, 4).add_(correction)
+        result = empty(*size, image.shape[1])
+        cv2.resize(as_map(image).contiguous().numpy(), size[::-1], result.numpy(), interpolation=cv2.INTER_LINEAR)
+        cells(result, 4).add_(correction)
         return as_image(result)
