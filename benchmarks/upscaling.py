@@ -104,12 +104,13 @@ def _forward_case(name: str, width: int, height: int, device: torch.device, riva
     if rival:
         generator = _loaded(lambda: SRVGGNetCompact(num_conv=32))
     stock, plain = frozen_copy(generator).net.to(device, engine.dtype), image.to(engine.dtype).contiguous()
-    jobs: dict[str, Job] = {"ours": lambda: engine.forward(image), "stock": lambda: stock(plain)}
+    jobs: dict[str, Job] = {"ours": lambda: engine.forward(image)}
     if device.type == "cpu":
         jobs |= _runtimes(generator, image)
     elif device.type == "cuda":
         compiled = torch.compile(stock, mode="reduce-overhead", dynamic=False)
         jobs["torch.compile"] = lambda: compiled(plain)
+    jobs["stock"] = lambda: stock(plain)  # last, so that the closest rivals run closest in time
     with arithmetic():
         return {"work": f"Upscaling, {name}{rival}, {width}×{height} ({type(engine.backend).__name__})"} | race(
             jobs, device

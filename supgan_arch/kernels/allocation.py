@@ -12,24 +12,13 @@ from torch import Tensor
 
 CACHE_LINE = 16  # floats
 _SLACK = 1.75  # how much larger than asked for a used block may be
-_spare: ContextVar[dict[int, np.ndarray] | None] = ContextVar("spare", default=None)
-
-
-def _block(count: int) -> np.ndarray:
-    """From NumPy, which asks Linux for huge pages."""
-    if (spare := _spare.get()) is None:
-        return np.empty(count, np.float32)
-    fitting = [(len(block), key) for key, block in spare.copy().items() if count <= len(block) <= _SLACK * count]
-    block = spare.pop(min(fitting)[1], None) if fitting else None
-    if block is None:
-        block = np.empty(count, np.float32)
-    loan = block[:]
-    weakref.finalize(loan, spare.__setitem__, id(block), block)
-    return loan
+_recycler: ContextVar["Recycler | None"] = ContextVar("recycler", default=None)
 
 
 def empty(*shape: int) -> Tensor:
-    memory = torch.from_numpy(_block(math.prod(shape) + CACHE_LINE))
+    """From NumPy, which asks Linux for huge pages."""
+    count, recycler = math.prod(shape) + CACHE_LINE, _recycler.get()
+    memory = torch.from_numpy(np.empty(count, np.float32) if recycler is None else recycler.lend(count))
     start = -(memory.data_ptr() // memory.itemsize) % CACHE_LINE
     return memory[start : start + math.prod(shape)].view(shape)
 
@@ -49,15 +38,27 @@ class Recycler:
 
     def __init__(self) -> None:
         self._spare: dict[int, np.ndarray] = {}
-        self._pixels = 0
+        self._pixels, self._largest = 0, math.inf
 
     @contextmanager
-    def for_tile(self, pixels: int, recycle: bool = True) -> Iterator[None]:
-        if not (recycle and pixels <= self._pixels <= _SLACK * pixels):
+    def for_tile(self, pixels: int, largest: float = math.inf) -> Iterator[None]:
+        """Blocks of more than `largest` bytes are not kept."""
+        if not pixels <= self._pixels <= _SLACK * pixels:
             self._spare.clear()
             self._spare, self._pixels = {}, pixels
-        token = _spare.set(self._spare if recycle else None)
+        self._largest, token = largest, _recycler.set(self)
         try:
             yield
         finally:
-            _spare.reset(token)
+            _recycler.reset(token)
+
+    def lend(self, count: int) -> np.ndarray:
+        spare = self._spare
+        fitting = [(len(block), key) for key, block in spare.copy().items() if count <= len(block) <= _SLACK * count]
+        block = spare.pop(min(fitting)[1], None) if fitting else None
+        if block is None:
+            block = np.empty(count, np.float32)
+        loan = block[:]
+        if block.nbytes <= self._largest:
+            weakref.finalize(loan, spare.__setitem__, id(block), block)
+        return loan

@@ -325,6 +325,13 @@ def test_a_recycler_lends_a_block_again_until_the_tiles_change_size():
         assert block() is None
 
 
+def test_a_recycler_frees_blocks_above_its_limit():
+    recycler = allocation.Recycler()
+    with recycler.for_tile(100, largest=5000):
+        allocation.empty(1000), allocation.empty(2000)
+    assert [len(block) // 1000 for block in recycler._spare.values()] == [1]
+
+
 @pytest.mark.parametrize(("precision", "has_amx", "due"), [("auto", 1, 1), ("float32", 1, 0), ("auto", 0, 0)])
 def test_convolutions_in_bfloat16_need_matrix_units_and_a_long_job(precision, has_amx, due, monkeypatch):
     monkeypatch.setattr(base, "computes_in_bfloat16", lambda device: True)

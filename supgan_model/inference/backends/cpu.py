@@ -1,5 +1,6 @@
 """Winograd's convolutions, for any network."""
 
+import math
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from .rewriting import is_known, rewrite
 
 _DUE_AFTER_MULTIPLICATIONS = 1e10  # for each thread: about what compiling and checking take
 _RECYCLED_BELOW = 1.2e9  # bytes of a tile. Spare blocks add up to half as much again
+_SMALL_BLOCK = 64e6  # bytes: of a larger tile, only such are recycled
 _USUAL_BYTES_PER_PIXEL = 4000
 _BYTES_PER_FEATURE = 12.5  # a rewritten network holds three maps of floats, and a few bands
 
@@ -66,7 +68,7 @@ class Winograd(Plain):
     def run(self, tile: Tensor) -> Tensor:
         pixels = tile[0, 0].numel()
         has_room = pixels * (self.bytes_per_pixel or _USUAL_BYTES_PER_PIXEL) < _RECYCLED_BELOW
-        with self.recycler.for_tile(pixels, recycle=has_room):
+        with self.recycler.for_tile(pixels, math.inf if has_room else _SMALL_BLOCK):
             return super().run(tile)
 
 

@@ -18,7 +18,11 @@ from .rewriting import Upsampler, esrgan_upsampler
 
 _FEWEST_ROWS, _BAND_PIXELS = 32, 32768
 _REACH = 2  # of a group's convolutions
-_END_SIDE, _END_REACH = 256, 5  # of the layers after the last group
+_END_SIDE, _END_REACH = 192, 5  # of the layers after the last group
+
+
+def _floats(pixels: Tensor) -> Tensor:
+    return pixels if pixels.dtype == torch.float32 else empty(*pixels.shape).copy_(pixels)
 
 
 def _run_group(group: Any, features: Tensor, blocks: list[CompiledBlock]) -> None:
@@ -32,7 +36,7 @@ def _run_group(group: Any, features: Tensor, blocks: list[CompiledBlock]) -> Non
     added = 0
     for start in range(0, height, rows):
         ready = stop = min(start + rows, height)
-        ring[torch.arange(start, stop) % held] = features[start:stop].float()
+        ring.index_copy_(0, torch.arange(start, stop) % held, _floats(features[start:stop]))
         for index, block in enumerate(blocks):
             ready = height + block.shift if stop == height else ready - (ready - block.shift) % block.side
             if ready > done[index]:
@@ -40,8 +44,10 @@ def _run_group(group: Any, features: Tensor, blocks: list[CompiledBlock]) -> Non
                 done[index] = ready
         first, last = max(added - _REACH, 0), min(ready, height)
         if (end := height if stop == height else last - _REACH) > added:
-            change = group.conv(winograd.as_image(ring[torch.arange(first, last) % held]))
-            features[added:end] += winograd.as_map(change)[added - first : end - first]
+            band = empty(last - first, width, channels)
+            torch.index_select(ring, 0, torch.arange(first, last) % held, out=band)
+            change = winograd.as_map(group.conv(winograd.as_image(band)))[added - first : end - first]
+            features[added:end] = change.add_(_floats(features[added:end]))
             added = end
 
 
@@ -80,7 +86,7 @@ class SwinIRInParts:
         result = winograd.as_image(empty(image.shape[2] * scale, image.shape[3] * scale, image.shape[1]))
         for rows, columns in tiles(image.shape[2], image.shape[3], _END_SIDE, _END_REACH):
             # The network's own forward computes the stem again, and takes the groups' result as given.
-            tokens = net.norm(features[rows.seen, columns.seen].float())
+            tokens = net.norm(_floats(features[rows.seen, columns.seen]))
             net.forward_features = lambda _, tokens=tokens: winograd.as_image(tokens)
             part = type(net).forward(net, image[..., rows.seen, columns.seen])
             kept = part[..., rows.in_tile(scale), columns.in_tile(scale)]
