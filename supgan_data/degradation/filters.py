@@ -4,13 +4,15 @@ Nothing here waits for the device, and nothing is a convolution: sizes change at
 itself anew for each.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 
 import cv2
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
 from torch.nn import functional as F
+
+_TAPS, _BAND = 51, 64  # of the sharpening's blur, and the rows of its matrix at a time
 
 
 def mirror(image: Tensor, margin: int) -> Tensor:
@@ -33,18 +35,28 @@ def blur(image: Tensor, kernels: Tensor) -> Tensor:
 
 @cache
 def _sharpening_kernel(device: torch.device) -> Tensor:
-    line = cv2.getGaussianKernel(51, 0)
+    line = cv2.getGaussianKernel(_TAPS, 0)
     return torch.tensor(line @ line.T, dtype=torch.float32, device=device)[None]
+
+
+@lru_cache(16)
+def _smoothing_matrix(length: int) -> Tensor:
+    """The sharpening's blur along one axis, with its edges mirrored."""
+    return torch.from_numpy(cv2.GaussianBlur(torch.eye(length).numpy(), (1, _TAPS), 0))
 
 
 def _smooth(image: Tensor) -> Tensor:
     if image.device.type != "cpu":
         return blur(image, _sharpening_kernel(image.device))
-    planes = image.contiguous().flatten(0, 1)
-    smooth = torch.empty_like(planes)
-    for plane, result in zip(planes.numpy(), smooth.numpy(), strict=True):
-        cv2.GaussianBlur(plane, (51, 51), 0, dst=result)
-    return smooth.view(image.shape)
+    planes = image.flatten(0, 1)
+    with torch.autocast("cpu", enabled=False):
+        for _ in range(2):  # down the rows, and then down the columns
+            matrix, parts = _smoothing_matrix(planes.shape[2]), []
+            for start in range(0, len(matrix), _BAND):
+                near = slice(max(start - _TAPS // 2, 0), start + _BAND + _TAPS // 2)
+                parts.append(matrix[start : start + _BAND, near] @ planes[..., near].mT)
+            planes = torch.cat(parts, 1)
+    return planes.view(image.shape)
 
 
 def unsharp_mask(image: Tensor) -> Tensor:
