@@ -223,4 +223,4 @@ def pair_cases(device: torch.device, scratch: Path) -> Iterator[dict[str, Any]]:
             contenders[f"ours with {chain}"] = bench.ours(
                 [*overrides, "four_patch=true", f"degradation={chain}"], False
             )
-    yield bench.race(f"Making training pairs, batch {bench.batch_size}", contenders, 0.6 if bench.on_gpu else 1.0)
+    yield bench.race(f"Making training pairs, batch {bench.batch_size}", contenders, 0.6 if bench.on_gpu else 3.0)

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 
 from supgan_arch.kernels import swin_blocks
+from supgan_arch.kernels.sound_convolutions import SoundConvolutions
 
 _AMD_WITH_BFLOAT16 = ("gfx908", "gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")  # CDNA, and RDNA from 3 on
 _WHERE_BUILDS_ARE = "https://pytorch.org/get-started/locally"
@@ -77,6 +78,11 @@ def _name_from_driver() -> str | None:
     except (OSError, subprocess.SubprocessError):
         return None
     return names.strip().partition("\n")[0]
+
+
+def plain_convolutions(device: torch.device) -> AbstractContextManager[object]:
+    """The context for training without `fast_convolutions`."""
+    return SoundConvolutions() if device.type == "cpu" else nullcontext()
 
 
 def fast_convolutions(

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
 
 from . import large_kernels
+from .sound_convolutions import Call, SoundConvolutions, is_all
 from .winograd import count_patches
 from .winograd_autograd import Layer, works
 from .winograd_llvm import POINTS
@@ -22,36 +22,21 @@ _SLOWER = 1.3  # than oneDNN, for each multiplication
 Forward = Callable[..., Tensor]
 
 
-class _Call(NamedTuple):
-    """The arguments of `F.conv2d`."""
-
-    input: Tensor
-    weight: Tensor
-    bias: Tensor | None = None
-    stride: Any = 1
-    padding: Any = 0
-    dilation: Any = 1
-    groups: int = 1
-
-    def is_ordinary(self) -> bool:
-        """Square and dense, with weights in float32 and a result that is channels-last."""
-        images, weight = self.input, self.weight
-        return (
-            images.dim() == weight.dim() == 4
-            and weight.shape[1:3] == (images.shape[1], weight.shape[3])
-            and _is_all(self.dilation, 1)
-            and self.groups == 1
-            and images.is_cpu
-            and weight.dtype == torch.float32
-            and any(tensor.is_contiguous(memory_format=torch.channels_last) for tensor in (images, weight))
-        )
+def _is_ordinary(call: Call) -> bool:
+    """Square and dense, with weights in float32 and a result that is channels-last."""
+    images, weight = call.input, call.weight
+    return (
+        images.dim() == weight.dim() == 4
+        and weight.shape[1:3] == (images.shape[1], weight.shape[3])
+        and is_all(call.dilation, 1)
+        and call.groups == 1
+        and images.is_cpu
+        and weight.dtype == torch.float32
+        and any(tensor.is_contiguous(memory_format=torch.channels_last) for tensor in (images, weight))
+    )
 
 
-def _is_all(setting: Any, value: int) -> bool:
-    return setting in (value, (value, value), [value, value])
-
-
-def _winograd_gains(call: _Call, size: int, frozen: bool, stride: int = 1) -> bool:
+def _winograd_gains(call: Call, size: int, frozen: bool, stride: int = 1) -> bool:
     """With `size`×`size` taps, after the input is folded by `stride`."""
     samples, _, height, width = call.input.shape
     height, width = height // stride, width // stride
@@ -77,7 +62,7 @@ def _halving(images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return Layer(cells(F.pad(weight, (1, 1, 1, 1))), bias)(cells(images))
 
 
-class FastConvolutions(TorchFunctionMode):
+class FastConvolutions(SoundConvolutions):
     """A context, which can be entered again and again. The `frozen` weights never change.
 
     Within it, each module of `forwards` runs as that function.
@@ -99,26 +84,20 @@ class FastConvolutions(TorchFunctionMode):
         for module in self._forwards:
             del module.forward
 
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        call = _Call(*args, **kwargs) if func is torch.conv2d else None
-        if call and call.is_ordinary() and (method := self._method(call)):
+    def convolve(self, call: Call) -> Tensor:
+        if _is_ordinary(call) and (method := self._method(call)):
             self.used = True
             return method(call.input, call.weight, call.bias)
-        if call and call.groups > 1 and not _is_all(call.dilation, 1) and torch.is_autocast_enabled("cpu"):
-            # Channels-last, oneDNN's gradient for these weights is wrong in bfloat16, by a fifth or as NaN.
-            images, weight = (tensor.clone(memory_format=torch.contiguous_format) for tensor in call[:2])
-            return func(images, weight, *call[2:])
-        return func(*args, **kwargs)
+        return super().convolve(call)
 
-    def _method(self, call: _Call) -> Callable[[Tensor, Tensor, Tensor | None], Tensor] | None:
+    def _method(self, call: Call) -> Callable[[Tensor, Tensor, Tensor | None], Tensor] | None:
         size = call.weight.shape[2]
-        if size % 2 and _is_all(call.stride, 1) and (call.padding == "same" or _is_all(call.padding, size // 2)):
+        if size % 2 and is_all(call.stride, 1) and (call.padding == "same" or is_all(call.padding, size // 2)):
             if large_kernels.gains(call.weight):
                 return lambda images, weight, bias: large_kernels.Spectra(weight, bias)(images)
             if size in (3, 5) and _winograd_gains(call, size, call.weight in self._frozen):
                 return self._winograd
-        halves = size == 4 and _is_all(call.stride, 2) and _is_all(call.padding, 1)
+        halves = size == 4 and is_all(call.stride, 2) and is_all(call.padding, 1)
         if halves and not any(side % 2 for side in call.input.shape[2:]) and _winograd_gains(call, 3, False, stride=2):
             return _halving
         return None

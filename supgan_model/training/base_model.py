@@ -18,7 +18,7 @@ from supgan_data.batching.seeding import NETWORKS, derive_seed
 from supgan_data.degradation.draws import to_device
 from supgan_data.errors import UserError
 from supgan_model import ranks
-from supgan_model.hardware import fast_convolutions
+from supgan_model.hardware import fast_convolutions, plain_convolutions
 from supgan_model.losses import Losses
 from supgan_model.networks.build import build_network, load_start, load_state
 from supgan_model.networks.layout import place
@@ -99,6 +99,8 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
         for network in compiled:
             compile_network(network, self.precision == "bf16")
         self.log.info(f"Training on {self.device}, in {_PRECISIONS[self.precision]}{', compiled' if compiled else ''}.")
+        trained = self.networks.values()
+        kernels = plain_convolutions(self.device) if compiled else fast_convolutions(self.device, frozen, trained)
         self.gradients = Gradients(
             objective,
             self.networks,
@@ -106,7 +108,7 @@ class ResumableModel(BaseModel, Generic[OptionsT]):
             bfloat16=self.precision == "bf16",
             float16=self.precision == "fp16",
             cuda_graph=self.recipe.cuda_graph,
-            kernels=None if compiled else fast_convolutions(self.device, frozen, self.networks.values()),
+            kernels=kernels,
         )
         asked = [key for key in ("compile", "precision") if getattr(self.recipe, key) != "auto"]
         self.fallbacks = Fallbacks(self.gradients, compiled, asked)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from supgan_arch.layers.dense_block import Trunk
 from supgan_data.errors import UserError
 from supgan_model import ranks
+from supgan_model.hardware import plain_convolutions
 from supgan_model.inference.devices import is_out_of_memory
 
 from .gradients import Batch, Gradients
@@ -99,7 +100,7 @@ class Fallbacks:
             self._uncompile()  # the fused kernels are for bfloat16
             return f"Going on in float32, since a network or a loss cannot take 16 bits ({cause})."
         if getattr(gradients.kernels, "used", False):  # as when a network recomputes its activations for the gradient
-            gradients.kernels = nullcontext()
+            gradients.kernels = plain_convolutions(gradients.buffer.device)
             return f"Going on without the fast convolutions, which may be what failed ({cause})."
         if self.compiled and not self.eager and "compile" not in self.asked:
             self._uncompile()

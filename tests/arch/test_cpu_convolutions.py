@@ -8,6 +8,7 @@ from torch.utils.checkpoint import checkpoint
 
 from supgan_arch.kernels import cpu_convolutions, llvm, winograd, winograd_autograd
 from supgan_arch.kernels.cpu_convolutions import FastConvolutions
+from supgan_model.hardware import fast_convolutions, plain_convolutions
 from supgan_model.training.fallbacks import Fallbacks
 from supgan_model.training.gradients import Gradients
 
@@ -160,10 +161,11 @@ def test_under_autocast_only_large_kernels_are_taken():
     assert_near(*([y, *torch.autograd.grad(y.square().sum(), large.weight)] for y in pair))
 
 
-def test_a_dilated_depthwise_convolution_has_the_right_gradient_in_bfloat16():
+@pytest.mark.parametrize("context", [fast_convolutions, plain_convolutions])
+def test_a_dilated_depthwise_convolution_has_the_right_gradient_in_bfloat16(context):
     conv = nn.Conv2d(32, 32, 7, dilation=2, groups=32).to(memory_format=torch.channels_last)
     x = images(2, 32, 64, 64) + 1
-    with torch.autocast("cpu", torch.bfloat16), FastConvolutions():
+    with torch.autocast("cpu", torch.bfloat16), context(x.device):
         result = conv(x)
     ours, expected = (torch.autograd.grad(y.float().sum(), conv.weight)[0] for y in (result, conv(x)))
     assert (ours - expected).norm() < 0.02 * expected.norm()
