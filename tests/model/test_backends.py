@@ -281,6 +281,7 @@ def test_swinir_takes_bfloat16_with_the_hardware_and_the_users_leave(precision, 
     monkeypatch.setattr(base, "computes_in_bfloat16", lambda device: has_bfloat16)
     work = Work(LoadedGenerator(OTHERS["swinir"]()), CPU, torch.float32, precision, 10**9)
     assert cpu.SwinIRBfloat16.is_due(work, Plain(work)) == due
+    assert not cpu.Winograd.is_due(work, object.__new__(cpu.SwinIRBfloat16))
 
 
 @pytest.mark.skipif(not computes_in_bfloat16(CPU), reason="needs a CPU with AVX-512 bfloat16")

@@ -6,7 +6,7 @@ from .cpu_openvino import OpenVINO, OpenVINOBfloat16
 from .cuda import FusedKernels, Graphs
 from .plain import Plain
 
-BACKENDS: tuple[type[Backend], ...] = (Winograd, SwinIRBfloat16, OpenVINOBfloat16, OpenVINO, Graphs, FusedKernels)
+BACKENDS: tuple[type[Backend], ...] = (SwinIRBfloat16, Winograd, OpenVINOBfloat16, OpenVINO, Graphs, FusedKernels)
 """An engine starts with `Plain`. It tries each of these once, when it is due, against the one that it is using."""
 
 __all__ = ["BACKENDS", "Backend", "Plain", "Work"]

@@ -15,7 +15,7 @@ from .base import LEAST_PSNR_IN_BFLOAT16, Backend, Work
 from .plain import Plain
 from .rewriting import is_known, rewrite
 
-_DUE_AFTER_MULTIPLICATIONS = 1e10  # for each thread: about what compiling and checking take
+_DUE_AFTER_MULTIPLICATIONS = 4e10  # for each thread: about a second, which compiling and checking take
 _RECYCLED_BELOW = 1.2e9  # bytes of a tile. Spare blocks add up to half as much again
 _SMALL_BLOCK = 64e6  # bytes: of a larger tile, only such are recycled
 _USUAL_BYTES_PER_PIXEL = 4000
@@ -60,7 +60,7 @@ class Winograd(Plain):
 
     @classmethod
     def is_due(cls, work: Work, current: Backend) -> bool:
-        if work.device.type != "cpu" or work.dtype != torch.float32:
+        if work.device.type != "cpu" or work.dtype != torch.float32 or isinstance(current, Winograd):
             return False
         weights = sum(parameter.numel() for parameter in work.generator.parameters())
         return work.pixels * weights > _DUE_AFTER_MULTIPLICATIONS * torch.get_num_threads()
