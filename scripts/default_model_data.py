@@ -145,7 +145,7 @@ def main() -> None:
         "portrait": [Image.open(path).convert("RGB") for path in portraits[::3]],
         "grey": [any_photo().convert("L") for _ in range(120)],
         "dark": [darkened(any_photo()) for _ in range(120)],
-        "text": [page(any_photo() if index % 6 == 0 else None) for index in range(240)],
+        "text": [page(any_photo() if index % 6 == 0 else None) for index in range(720)],
         "drawing": [drawing() for _ in range(100)],
         "flat": [flat() for _ in range(250)],
         "collage": [collage(any_photo) for _ in range(1500)],

@@ -1,17 +1,20 @@
-# The default model's last phase: the sixth's losses with the seventh's ResNet, and more noise.
-base: polish_small_x4.yml
+# The default model's last phase: a little SSIM is given up for LPIPS, with the grid held down harder.
+base: refine_small_x4.yml
 name: final_small_x4
-manual_seed: 7
+manual_seed: 10
 
-everyday: {blur_prob: 0.55, noise_prob: 0.75, strong_noise_prob: 0.5}
+everyday: {noise_prob: 0.8, strong_noise_prob: 0.6}
 
 path:
-  pretrain_network_g: experiments/shapes_small_x4/models/net_g_latest.pth
+  pretrain_network_g: experiments/refine_small_x4/models/net_g_latest.pth
 
 train:
-  optim_g: {lr: 4.0e-4}
-  lpips_opt: {loss_weight: 6}
-  resnet_opt: {layer_weights: [0, 1, 2, 2.5], zoom: 0.57}
-  ssim_opt: {loss_weight: 0.8}
-  grid_opt: {loss_weight: 8}
-  local_grid_opt: {loss_weight: 22}
+  total_iter: 800
+  ema_decay: 0.995
+  optim_g: {lr: 1.5e-4}
+  scheduler: {periods: [800]}
+  lpips_opt: {loss_weight: 10}
+  ssim_opt: {loss_weight: 0.7}
+  grid_opt: {loss_weight: 18}
+  local_grid_opt: {loss_weight: 45}
+  tone_opt: {loss_weight: 45000}

@@ -10,7 +10,7 @@ path:
   pretrain_network_g: experiments/polish_small_x4/models/net_g_latest.pth
 
 train:
-  total_iter: 8750  # the last phase takes over
+  total_iter: 8750  # the eighth phase takes over
   optim_g: {lr: 7.0e-4}
   scheduler: {periods: [14000], eta_min: 2.0e-4}
   ssim_opt: {loss_weight: 0.6}
