@@ -38,5 +38,5 @@ class SoundConvolutions(TorchFunctionMode):
         if call.groups == 1 or is_all(call.dilation, 1) or not torch.is_autocast_enabled("cpu"):
             return torch.conv2d(*call)
         with torch.autocast("cpu", enabled=False):
-            tensors: list[Any] = [None if tensor is None else tensor.float() for tensor in call[:3]]
-            return torch.conv2d(*tensors, *call[3:])
+            bias = None if call.bias is None else call.bias.float()
+            return torch.conv2d(call.input.float(), call.weight.float(), bias, *call[3:])
