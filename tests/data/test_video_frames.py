@@ -1,3 +1,5 @@
+import ctypes
+import platform
 from pathlib import Path
 
 import cv2
@@ -52,6 +54,15 @@ def test_a_damaged_video_gives_its_sound_frames_and_is_named(tmp_path):
 def test_hdr_is_refused(tmp_path):
     with pytest.raises(UserError, match="HDR"):
         list(distinct_frames(write(tmp_path / "a.mp4", [[photo(0)]], color_trc=16)))
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc to fill new memory")
+def test_codec_damage_does_not_depend_on_what_was_in_memory():
+    pixels, results, libc, perturb = photo(1, (101, 37)), set(), ctypes.CDLL(None), -6
+    for filling in (255, 1, 128, 0):  # 0 turns it off again
+        libc.mallopt(perturb, filling)
+        results.add(b"".join(video_damage(pixels, seed).tobytes() for seed in range(14)))
+    assert len(results) == 1
 
 
 def test_codec_damage_is_seeded_and_keeps_the_picture_in_place(capfd):

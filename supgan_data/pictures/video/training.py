@@ -34,7 +34,11 @@ _DAMAGE = {
     "mpeg4": ("q", 3, 16),
     "mpeg2video": ("q", 3, 16),
 }
-_OPTIONS = {"libx265": {"x265-params": "log-level=none:pools=none"}, "libvpx-vp9": {"cpu-used": "4"}}
+_OPTIONS = {
+    "libx264": {"x264-params": "cpu-independent=1"},  # with AVX-512, its result depends on what was in its memory
+    "libx265": {"x265-params": "log-level=none:pools=none"},
+    "libvpx-vp9": {"cpu-used": "4"},
+}
 _LONGEST_CLIP = 8
 _FASTEST_PAN = 2.0  # pixels a frame
 
