@@ -117,19 +117,24 @@ class Bench:
         torch.backends.cudnn.benchmark = True  # as BasicSR's pipeline sets it
         with ExitStack() as cleanup:
             cleanup.enter_context(self._peer_runs_here())
-            steps, pace = {}, {}
+            steps = {}
             for name, start in contenders.items():
                 held = self._reset_peak()
                 steps[name] = start(cleanup)
                 self._time(steps[name], 2 if self.on_gpu else 1)  # cuDNN tries out its workspaces here
                 self._reset_peak()
-                pace[name] = self._time(steps[name], 16 if self.on_gpu else 1)
+                self._time(steps[name], 16 if self.on_gpu else 1)
                 row[f"{name} memory"] = self._peak() - held
-            times: dict[str, list[float]] = {name: [] for name in steps}
-            for _, (name, step) in itertools.product(range(3), steps.items()):
-                times[name].append(self._time(step, max(1, round(seconds / pace[name]))))
+            row |= self._take_turns(steps, seconds)
             steps.clear()
-        return row | {name: statistics.median(values) for name, values in times.items()}
+        return row
+
+    def _take_turns(self, steps: dict[str, Step], seconds: float) -> dict[str, float]:
+        """The medians of rounds of about `seconds`, each as long as the one before it suggests."""
+        times = {name: [self._time(step, 4 if self.on_gpu else 1)] for name, step in steps.items()}
+        for _, (name, step) in itertools.product(range(3), steps.items()):
+            times[name].append(self._time(step, max(1, round(seconds / times[name][-1]))))
+        return {name: statistics.median(values[1:]) for name, values in times.items()}
 
     def _time(self, step: Step, count: int) -> float:
         begin = time.perf_counter()

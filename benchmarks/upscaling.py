@@ -91,7 +91,7 @@ def _seconds(job: Job, device: torch.device) -> float:
 
 def race(jobs: dict[str, Job], device: torch.device) -> dict[str, float]:
     """The medians of several rounds, in each of which all take a turn."""
-    warm_ups, rounds = (1, 7) if device.type == "cpu" else (4, 15)
+    warm_ups, rounds = (1, 7) if device.type == "cpu" else (5, 15)
     times = [[_seconds(job, device) for job in jobs.values()] for _ in range(warm_ups + rounds)]
     return dict(zip(jobs, map(statistics.median, zip(*times[warm_ups:], strict=True)), strict=True))
 
@@ -108,6 +108,7 @@ def _forward_case(name: str, width: int, height: int, device: torch.device, riva
     if device.type == "cpu":
         jobs |= _runtimes(generator, image)
     elif device.type == "cuda":
+        torch.compiler.reset()  # it gives up on a function after eight shapes or networks
         compiled = torch.compile(stock, mode="reduce-overhead", dynamic=False)
         jobs["torch.compile"] = lambda: compiled(plain)
     jobs["stock"] = lambda: stock(plain)  # last, so that the closest rivals run closest in time

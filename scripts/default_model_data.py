@@ -5,7 +5,9 @@ python scripts/default_model_data.py PHOTOS PORTRAITS datasets/default_model
 
 import argparse
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -13,7 +15,9 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-SIDE = 256
+SIDE = 320
+COUNTS = {"photo": 4000, "portrait": 261, "grey": 150, "dark": 150}
+COUNTS |= {"text": 700, "drawing": 120, "flat": 120, "collage": 1300}
 FINE = 4  # drawings are made this much larger and reduced, which smooths their edges
 FONTS = (
     *(f"DejaVu{face}" for face in ("Sans", "Sans-Bold", "Sans-Oblique", "SansMono", "Serif", "Serif-Bold")),
@@ -29,27 +33,32 @@ def colour(low: int = 0, high: int = 255) -> tuple[int, ...]:
     return tuple(values.tolist()) if random.random() < 0.5 else (int(values[0]),) * 3
 
 
-def tiles(photo: Image.Image, count: int) -> Iterator[Image.Image]:
-    for _ in range(count):
-        left, top = (int(random.integers(side - SIDE + 1)) for side in photo.size)
-        yield photo.crop((left, top, left + SIDE, top + SIDE))
+@cache
+def photo(path: Path) -> Image.Image:
+    return Image.open(path).convert("RGB")
 
 
-def busy_tiles(photo: Image.Image) -> list[Image.Image]:
-    """From the photo at three sizes. Of two tiles, the one with more detail is kept."""
-    found = []
-    for share in (1, 0.75, 0.5):
-        size = (round(photo.width * share), round(photo.height * share))
-        if min(size) >= SIDE:
-            smaller = photo.resize(size, Image.Resampling.LANCZOS)
-            for _ in range(round((size[0] * size[1] / SIDE**2) ** 0.8)):
-                found.append(max(tiles(smaller, 2), key=lambda tile: np.diff(np.asarray(tile, float), axis=0).std()))
-    return found
+@cache
+def chances(folder: Path) -> tuple[list[Path], np.ndarray]:
+    """A large photo is drawn more often, though less than by its area."""
+    paths = sorted(folder.iterdir())
+    weights = np.array([np.prod(Image.open(path).size) ** 0.8 for path in paths])
+    return paths, weights / weights.sum()
 
 
-def darkened(tile: Image.Image) -> Image.Image:
+def tile(folder: Path) -> Image.Image:
+    """From any photo, half of the time reduced by up to 2. Of two tiles, the one with more detail is kept."""
+    paths, shares = chances(folder)
+    source = photo(random.choice(paths, p=shares))
+    side = SIDE if random.random() < 0.5 else round(random.uniform(1.2 * SIDE, min(2 * SIDE, *source.size)))
+    corners = random.integers(np.subtract(source.size, side) + 1, size=(2, 2)).tolist()
+    found = (source.crop((x, y, x + side, y + side)).resize((SIDE, SIDE), Image.Resampling.LANCZOS) for x, y in corners)
+    return max(found, key=lambda one: np.diff(np.asarray(one, np.float32), axis=0).std())
+
+
+def darkened(picture: Image.Image) -> Image.Image:
     gain, gamma = random.uniform(0.15, 0.6), random.uniform(1, 1.6)
-    return tile.point(lambda level: round(255 * gain * (level / 255) ** gamma))
+    return picture.point(lambda level: round(255 * gain * (level / 255) ** gamma))
 
 
 def flat() -> Image.Image:
@@ -96,9 +105,9 @@ def drawing() -> Image.Image:
     return sheet.resize((SIDE, SIDE), Image.Resampling.LANCZOS)
 
 
-def surface(photo: Image.Image) -> Image.Image:
-    """The photo as it is or dyed, and now and then behind slats."""
-    values = np.asarray(photo, np.float32)
+def surface(picture: Image.Image) -> Image.Image:
+    """As it is or dyed, and now and then behind slats."""
+    values = np.asarray(picture, np.float32)
     if random.random() < 0.6:
         mean = values.mean((0, 1))
         dye = mean + random.uniform(0.3, 1) * (colour() - mean) + random.normal(0, 20, 3)
@@ -107,7 +116,7 @@ def surface(photo: Image.Image) -> Image.Image:
         angle = (
             random.uniform(0, np.pi) if random.random() < 0.5 else random.normal(random.integers(2) * np.pi / 2, 0.1)
         )
-        rows, columns = np.mgrid[:SIDE, :SIDE]
+        rows, columns = np.ogrid[: picture.height, : picture.width]
         period = np.exp(random.uniform(np.log(9), np.log(32)))
         along = np.cos(angle) * rows + np.sin(angle) * columns
         slats = (abs(along % period - period / 2) - random.uniform(0.05, 0.4) * period).clip(0, 1)[..., None]
@@ -117,15 +126,37 @@ def surface(photo: Image.Image) -> Image.Image:
 
 def collage(any_photo: Callable[[], Image.Image]) -> Image.Image:
     """Pieces of photos on top of each other. A photo has few sharp edges between two colours, and this has many."""
-    sheet = any_photo().copy()
+    sheet, photos = any_photo(), [any_photo() for _ in range(6)]
     for spread in sorted(random.uniform(0.04, 0.4, random.integers(8, 40)), reverse=True):
         mask, points = Image.new("L", (FINE * SIDE,) * 2), outline(spread * FINE * SIDE)
         if random.random() < 0.7:
             ImageDraw.Draw(mask).polygon(points, 255)
         else:
             ImageDraw.Draw(mask).line(points, 255, round(FINE * np.exp(random.uniform(0.3, 2.5))), "curve")
-        sheet.paste(surface(any_photo()), mask=mask.resize(sheet.size, Image.Resampling.BICUBIC))
+        mask = mask.reduce(2).resize(sheet.size, Image.Resampling.BICUBIC)
+        if box := mask.getbbox():
+            sheet.paste(surface(photos[random.integers(len(photos))].crop(box)), box, mask.crop(box))
     return sheet
+
+
+def make(args: argparse.Namespace, kind: str, index: int) -> None:
+    global random
+    random = np.random.default_rng([list(COUNTS).index(kind), index])
+    any_photo = partial(tile, args.photos)
+    makers = {
+        "photo": any_photo,
+        # Every ninth portrait is held out, as for the face models.
+        "portrait": lambda: photo(
+            [path for n, path in enumerate(sorted(args.portraits.iterdir())) if n % 9][3 * index]
+        ),
+        "grey": lambda: any_photo().convert("L"),
+        "dark": lambda: darkened(any_photo()),
+        "text": lambda: page(any_photo() if index % 6 == 0 else None),
+        "drawing": drawing,
+        "flat": flat,
+        "collage": lambda: collage(any_photo),
+    }
+    makers[kind]().save(args.target / f"{kind}_{index:04}.png", compress_level=0)
 
 
 def main() -> None:
@@ -133,28 +164,11 @@ def main() -> None:
     for name in ("photos", "portraits", "target"):
         parser.add_argument(name, type=Path)
     args = parser.parse_args()
-    photos = [tile for path in sorted(args.photos.iterdir()) for tile in busy_tiles(Image.open(path).convert("RGB"))]
-
-    def any_photo() -> Image.Image:
-        return photos[random.integers(len(photos))]
-
-    # Every ninth portrait is held out, as for the face models.
-    portraits = [path for index, path in enumerate(sorted(args.portraits.iterdir())) if index % 9]
-    kinds = {
-        "photo": photos,
-        "portrait": [Image.open(path).convert("RGB") for path in portraits[::3]],
-        "grey": [any_photo().convert("L") for _ in range(120)],
-        "dark": [darkened(any_photo()) for _ in range(120)],
-        "text": [page(any_photo() if index % 6 == 0 else None) for index in range(720)],
-        "drawing": [drawing() for _ in range(100)],
-        "flat": [flat() for _ in range(250)],
-        "collage": [collage(any_photo) for _ in range(1500)],
-    }
     args.target.mkdir(parents=True)
-    for kind, pictures in kinds.items():
-        for index, picture in enumerate(pictures):
-            picture.save(args.target / f"{kind}_{index:04}.png", compress_level=1)
-        print(f"{len(pictures)} of kind {kind}")
+    with ProcessPoolExecutor() as pool:
+        for kind, count in COUNTS.items():
+            list(pool.map(partial(make, args, kind), range(count), chunksize=8))
+            print(f"{count} of kind {kind}")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
+from importlib.util import find_spec
 
 import torch
 
@@ -22,6 +23,13 @@ def computes_in_bfloat16(device: torch.device) -> bool:
     if torch.version.hip:  # there, the "capability" is the chip's number, and 9 or more on every card
         return torch.cuda.get_device_properties(device).gcnArchName.startswith(_AMD_WITH_BFLOAT16)
     return torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def can_compile(device: torch.device) -> bool:
+    """Triton needs a recent GPU, and a C compiler for its launchers."""
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    recent = device.type == "cuda" and computes_in_bfloat16(device)
+    return recent and bool(compiler) and find_spec("triton") is not None
 
 
 def has_matrix_units() -> bool:

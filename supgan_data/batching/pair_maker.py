@@ -54,8 +54,21 @@ class PairMaker:
     def __init__(self, options: DegradationOptions, pool_size: int, device: torch.device, seed: int, rank: int) -> None:
         self.options, self.device, self.key = options, device, (seed, rank)
         self.pool = PairPool(pool_size)
+        self.stream = torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None
 
     def __call__(self, batch: Mapping[str, Any], step: int) -> Pairs:
+        """A GPU makes them beside the last step, so a chain that uses the host does not wait for that to end."""
+        if self.stream is None:
+            return self._make(batch, step)
+        training = torch.cuda.current_stream(self.device)
+        with torch.cuda.stream(self.stream):
+            pairs = self._make(batch, step)
+        training.wait_stream(self.stream)
+        for tensor in pairs.values():
+            tensor.record_stream(training)
+        return pairs
+
+    def _make(self, batch: Mapping[str, Any], step: int) -> Pairs:
         if "lq" in batch:
             return self._ready_made(batch)
         if "offset" not in batch:

@@ -7,7 +7,7 @@ sample has draws of its own.
 import cv2
 import numpy as np
 import torch
-from scipy.ndimage import gaussian_filter1d
+from scipy.fft import dct, idct
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -22,37 +22,36 @@ _REACH = 6  # of a kernel, in input pixels: a cubic's two, and the blur's tail
 
 
 def degrade(image: Tensor, options: DegradationOptions, draws: Draws) -> Tensor:
-    settings, layouts = options.everyday, draws.layouts()
+    settings = options.everyday
     worn = draws.each() >= settings.clean_prob
-    samples = zip(layouts, worn, strict=True)
-    taps = np.stack([_kernels(layout, is_worn, options.scale, settings, draws.rng) for layout, is_worn in samples])
-    image = _reduce(image, draws.tensor(taps), options.scale)
+    image = _reduce(image, draws.tensor(_kernels(worn, options.scale, settings, draws)), options.scale)
     image = image + _noise(image, worn & (draws.each() < settings.noise_prob), settings, draws)
     return _compress(image, worn & (draws.each() < settings.codec_prob), settings, draws)
 
 
-def _interpolation(mode: str, distance: np.ndarray, lobe: float) -> np.ndarray:
-    """A mode's weights at distances from 0 up. The cubic's `lobe` is -0.5 in Pillow, and near -0.9 like Lanczos."""
-    if mode == "area":
-        return (distance <= 0.5).astype(float)
-    if mode == "bilinear":
-        return np.maximum(1 - distance, 0)
+def _interpolations(distance: np.ndarray, lobe: np.ndarray) -> dict[str, np.ndarray]:
+    """Each mode's weights at distances from 0 up. The cubic's `lobe` is -0.5 in Pillow, and near -0.9 like Lanczos."""
     near = (lobe + 2) * distance**3 - (lobe + 3) * distance**2 + 1
-    return np.select([distance < 1, distance < 2], [near, lobe * (distance - 1) * (distance - 2) ** 2])
+    cubic = np.select([distance < 1, distance < 2], [near, lobe * (distance - 1) * (distance - 2) ** 2])
+    return {"area": distance <= 0.5, "bilinear": np.maximum(1 - distance, 0), "bicubic": cubic}
 
 
-def _kernels(layout: np.ndarray, worn: bool, scale: int, settings: Everyday, rng: np.random.Generator) -> np.ndarray:
-    """(4, taps): each quadrant's filter along one axis, with the sample's blur and sharpening in it."""
+def _kernels(worn: np.ndarray, scale: int, settings: Everyday, draws: Draws) -> np.ndarray:
+    """(B, 4, taps): each quadrant's filter along one axis, with the sample's blur and sharpening in it."""
     count = (2 * _REACH + 1) * scale
-    width = rng.uniform(0.55, 1) if rng.random() < 0.2 else 1  # a narrow kernel aliases, as careless resizing does
-    distance = abs(np.arange(count) - (count - 1) / 2) / max(width * scale, 1)
-    lobe = rng.uniform(-0.9, -0.45)
-    taps = np.stack([_interpolation(MODES[mode], distance, lobe) for mode in layout])
-    if worn and rng.random() < settings.blur_prob:
-        taps = gaussian_filter1d(taps, max(rng.uniform(*settings.blur_sigma) * scale, 0.01))
-    if worn and rng.random() < settings.sharpen_prob:
-        taps += rng.uniform(0.2, 0.8) * (taps - gaussian_filter1d(taps, rng.uniform(0.6, 1.2) * scale))
-    return taps / taps.sum(1, keepdims=True)
+    width = np.where(draws.each() < 0.2, draws.each(0.55, 1), 1)  # a narrow kernel aliases, as careless resizing does
+    distance = abs(np.arange(count) - (count - 1) / 2) / np.maximum(width * scale, 1)[:, None]
+    modes = _interpolations(distance, draws.each(-0.9, -0.45)[:, None])
+    taps = np.take_along_axis(np.stack([modes[mode] for mode in MODES], 1), draws.layouts()[..., None], 1)
+
+    def gaussian(sigma: np.ndarray) -> np.ndarray:
+        """What it leaves of each cosine, (B, taps)."""
+        return np.exp(-(np.outer(sigma * scale, np.pi * np.arange(count) / count) ** 2) / 2)
+
+    blurred, sharpened = (worn & (draws.each() < chance) for chance in (settings.blur_prob, settings.sharpen_prob))
+    gains = gaussian(blurred * draws.each(*settings.blur_sigma))
+    gains *= 1 + (sharpened * draws.each(0.2, 0.8))[:, None] * (1 - gaussian(draws.each(0.6, 1.2)))
+    return idct(dct(taps / taps.sum(2, keepdims=True)) * gains[:, None])
 
 
 def _reduce(image: Tensor, taps: Tensor, scale: int) -> Tensor:

@@ -1,5 +1,6 @@
 """Losses on local contrast and structure."""
 
+import torch
 from basicsr.utils.registry import LOSS_REGISTRY
 from pytorch_msssim import ms_ssim, ssim
 from torch import Tensor, nn
@@ -17,7 +18,10 @@ class SSIMLoss(nn.Module):
         self.loss_weight = loss_weight
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
-        return self.loss_weight * (1 - ssim(output, target, data_range=1))
+        if output.is_cuda:  # cuDNN, which takes channels-last pictures, rounds to TF32: too coarse for a variance
+            output, target = output.contiguous(), target.contiguous()
+        with torch.device(output.device):  # copying the window from the host would rule out a CUDA graph
+            return self.loss_weight * (1 - ssim(output, target, data_range=1))
 
 
 @LOSS_REGISTRY.register(suffix=OURS)

@@ -1,15 +1,11 @@
 """The speed-ups of a step: lower precision, and the compiler."""
 
-import os
-import shutil
-from importlib.util import find_spec
-
 import torch
 from torch import nn
 
 from supgan_arch.layers.dense_block import Trunk
 from supgan_arch.layers.unet_discriminator import UNetDiscriminator
-from supgan_model.hardware import computes_in_bfloat16
+from supgan_model.hardware import can_compile, computes_in_bfloat16
 from supgan_model.options.recipe import Training
 
 STEPS_WORTH_COMPILING = 5000
@@ -22,13 +18,6 @@ def precision_on(device: torch.device, wanted: str) -> str:
     if computes_in_bfloat16(device):
         return "bf16"
     return "fp16" if device.type == "cuda" else "fp32"
-
-
-def can_compile(device: torch.device) -> bool:
-    """Triton needs a recent GPU, and a C compiler for its launchers."""
-    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
-    recent = device.type == "cuda" and computes_in_bfloat16(device)
-    return recent and bool(compiler) and find_spec("triton") is not None
 
 
 def uses_compiler(training: Training, device: torch.device, steps_left: int) -> bool:

@@ -65,7 +65,7 @@ def test_resizes_and_shot_noise_agree_with_the_cpu():
 def test_step_never_waits_for_the_gpu(chain):
     batches = StepBatches(FourPatchDataset({"type": "", "dataroot_gt": str(SAMPLES), "gt_size": 32}), 2, 0)
     maker = PairMaker(DegradationOptions(degradation=chain), 4, CUDA, 0, 0)
-    objective, networks, _ = setup("cuda", gan_opt={"relativistic": True})
+    objective, networks, _ = setup("cuda", gan_opt={"relativistic": True}, ssim_opt={"type": "SSIMLoss"})
     gradients = Gradients(objective, networks, bfloat16=True, cuda_graph=True)
     try:
         for step in range(1, 16):
@@ -74,6 +74,20 @@ def test_step_never_waits_for_the_gpu(chain):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert gradients.graphed.graph is not None and log.isfinite().all()
+
+
+@pytest.mark.parametrize("chain", ["realesrgan", "everyday"])
+def test_pairs_are_the_same_while_a_step_keeps_the_gpu_busy(chain):
+    batches = StepBatches(FourPatchDataset({"type": "", "dataroot_gt": str(SAMPLES), "gt_size": 32}), 2, 0)
+    results = []
+    for cycles in (0, 10**8):
+        maker, copies = PairMaker(DegradationOptions(degradation=chain), 4, CUDA, 0, 0), []
+        for step in range(1, 9):
+            pairs = maker(batches[step], step)
+            torch.cuda._sleep(cycles)
+            copies.append(pairs["lq"].clone())
+        results.append(torch.stack(copies))
+    assert torch.equal(*results)
 
 
 @pytest.mark.parametrize("compiled", [False, True])

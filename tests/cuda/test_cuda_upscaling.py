@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from spandrel.architectures.SPAN import SPAN
 from support.networks import BUILDERS, engine_of, random_network, saved
 
 from supgan import Upscaler
@@ -126,3 +127,14 @@ def test_fused_kernels_lose_no_more_than_plain_float16_with_trained_weights(weig
     plain = largest_difference(engine.forward(image), expected)
     engine.tune()
     assert largest_difference(engine.forward(image), expected) < max(1.5 * plain, LEVEL)
+
+
+def test_another_network_is_compiled_for_the_size_that_keeps_coming(tmp_path):
+    torch.manual_seed(0)
+    generator = load_generator(saved(SPAN(num_in_ch=3, num_out_ch=3, feature_channels=16, norm=False), tmp_path))
+    engine = Engine(generator, CUDA)
+    engine.tune()
+    images = torch.rand(6, 1, 3, 24, 40)
+    for image, result in zip(images, [engine.forward(image) for image in images], strict=True):
+        assert largest_difference(result, generator(image)) < 2 * LEVEL
+    assert engine.backend.checked == {images[0].shape}

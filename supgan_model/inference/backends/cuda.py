@@ -1,18 +1,23 @@
-"""CUDA graphs and fused kernels, for the networks that `rewriting` knows."""
+"""CUDA graphs and fused kernels for the networks that `rewriting` knows, and the compiler for the others."""
 
-from collections import Counter
+import math
+import time
+from collections import Counter, defaultdict
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from supgan_model.hardware import can_compile
 from supgan_model.inference.devices import is_out_of_memory
 
 from .base import Backend, Work
 from .plain import Plain
 from .rewriting import is_known, rewrite
+from .trial import psnr
 
 _DUE_AFTER_SECONDS = 2.0  # about what compiling the kernels takes, so waiting for it at most doubles a job
+_COMPILE_AFTER_SECONDS = 60.0  # likewise, for one size of tile
 _GRAPH_PIXELS = 512**2  # beyond this the GPU, not launching its kernels, sets the pace
 _MAX_GRAPHS = 8
 
@@ -74,3 +79,41 @@ class FusedKernels(Graphs):
         super().__init__(work)
         generator: Any = self.model
         self.model = rewrite(generator, conv_triton, on_cpu=False)
+
+
+class Compiled(Plain):
+    """`torch.compile`, for each size of tile that has taken as long as compiling it will."""
+
+    least_psnr = Graphs.least_psnr
+
+    def __init__(self, work: Work) -> None:
+        super().__init__(work)
+        self.net: Any = self.model.net
+        self.plain, self.compiled = (
+            self.net.forward,
+            torch.compile(self.net.forward, mode="reduce-overhead", dynamic=False),
+        )
+        self.patience = 0 if math.isinf(work.seconds) else _COMPILE_AFTER_SECONDS
+        self.seconds: dict[torch.Size, float] = defaultdict(float)
+        self.checked: set[torch.Size] = set()
+
+    @classmethod
+    def is_due(cls, work: Work, current: Backend) -> bool:
+        return work.seconds > _DUE_AFTER_SECONDS and not is_known(work.generator.net) and can_compile(work.device)
+
+    def run(self, tile: Tensor) -> Tensor:
+        if tile.shape in self.checked:
+            return self._with(self.compiled, tile)
+        start = time.perf_counter()
+        result = self._with(self.plain, tile.clone())
+        if self.seconds[tile.shape] > self.patience:
+            if (agreement := psnr(self._with(self.compiled, tile), result)) < self.least_psnr:
+                raise RuntimeError(f"it agrees only to {agreement:.0f} dB")
+            self.checked.add(tile.shape)
+        result.sum().item()  # waits for the device
+        self.seconds[tile.shape] += time.perf_counter() - start
+        return result
+
+    def _with(self, forward: Any, tile: Tensor) -> Tensor:
+        self.net.forward = forward
+        return self.model(tile).to(torch.float32, copy=True)  # a graph's result lasts only until its next replay
