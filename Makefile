@@ -1,8 +1,9 @@
 # `make demo` and `make test` work on a fresh machine. To choose the interpreter: make demo PYTHON=/path/to/python
 VENV := .venv
 BIN := $(VENV)/bin
-PYTHON ?= python3.11 python3.12 python3.13 python3.14 python3.10 python3 python
-SUPPORTED := import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 14))
+WANTED := $(shell cat .python-version)
+PYTHON ?= python$(WANTED) python3 python
+SUPPORTED := import sys; sys.exit(not sys.version.startswith("$(WANTED)."))
 
 .PHONY: demo test lint install
 
@@ -29,7 +30,7 @@ $(BIN)/python:
 			"$$python" -m venv $(VENV) || { rm -rf $(VENV); exit 1; }; exit 0; \
 		fi; \
 	done; \
-	echo "SupGAN needs Python 3.10 to 3.14: get one from https://www.python.org/downloads or with 'uv python install 3.12'." >&2; \
+	echo "SupGAN needs Python $(WANTED): get it from https://www.python.org/downloads or with 'uv python install $(WANTED)'." >&2; \
 	exit 1
 
 $(VENV)/installed: setup.py install.py | $(BIN)/python

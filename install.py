@@ -28,7 +28,7 @@ def pip(*arguments: str, **environment: str) -> None:
 def main() -> None:
     pip("install", "--upgrade", "pip", "setuptools", "wheel")
     # BasicSR's build needs these, and in isolation would download PyTorch a second time.
-    pip("install", "cython", "numpy", "torch>=2.9,<2.15", "torchvision")
+    pip("install", "cython", "numpy", "torch>=2.11,<2.17", "torchvision")
     with tempfile.TemporaryDirectory() as hooks:
         Path(hooks, "sitecustomize.py").write_text(MEND_SETUP)
         pip("install", "--no-build-isolation", "--no-deps", "basicsr==1.4.2", PYTHONPATH=hooks)

@@ -10,7 +10,7 @@ setup(
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="MIT",
-    python_requires=">=3.10",
+    python_requires=">=3.14",
     packages=[*find_packages(include=["supgan*"]), "supgan_options"],
     package_dir={"supgan_options": "options"},
     package_data={
@@ -21,7 +21,7 @@ setup(
     py_modules=["supgan_compat"],
     install_requires=[
         "basicsr==1.4.2",
-        "torch>=2.9,<2.15",
+        "torch>=2.11,<2.17",
         "torchvision",
         "opencv-python>=4.11",
         "numpy",
@@ -46,7 +46,7 @@ setup(
         "scipy",
         "spandrel>=0.4.1",
         "tqdm",
-        "av>=19.2; python_version >= '3.11'",
+        "av>=19.2",
         "pooch",
         "llvmlite>=0.45",
         "openvino>=2025.4",

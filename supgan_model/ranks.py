@@ -1,14 +1,12 @@
 """Agreeing with the other processes of a run. With one process, all of it is trivial."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
 
 from supgan_data.errors import UserError
-
-T = TypeVar("T")
 
 
 def rank() -> int:
@@ -19,7 +17,7 @@ def world_size() -> int:
     return distributed.get_world_size() if distributed.is_initialized() else 1
 
 
-def on_first(job: Callable[[], T]) -> T:
+def on_first[T](job: Callable[[], T]) -> T:
     """Run `job` on rank 0 alone. Every rank gets its result, or fails with it, so that none is left waiting."""
     if not distributed.is_initialized():
         return job()
@@ -35,7 +33,7 @@ def on_first(job: Callable[[], T]) -> T:
     return outcome[0]
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every rank's value on rank 0, and an empty list on the others."""
     if not distributed.is_initialized():
         return [value]

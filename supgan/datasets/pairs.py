@@ -14,7 +14,6 @@ from supgan_data.degradation.blur_kernels import KernelOptions, draw_kernels
 from supgan_data.degradation.draws import Draws
 from supgan_data.degradation.options import DegradationOptions
 from supgan_data.pictures.rgb import write_rgb
-from supgan_data.pictures.video.formats import require_pyav
 
 from .photos import Photo, Source
 from .stores import new_folder
@@ -24,7 +23,6 @@ def make_pairs(source: Source, target: Path, options: DegradationOptions, seed: 
     """A photo's degradation follows from `seed` and its name, whatever else is in the folder."""
     global_random_state = Lock()
     if video_codecs:
-        require_pyav("--video-codecs")
         from supgan_data.pictures.video.training import video_damage
 
     def write_pair(number: int, photo: Photo) -> None:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from tqdm import tqdm
@@ -17,10 +16,8 @@ from supgan_data.listing.folders import by_kind, holds_prepared_inputs, is_deriv
 from supgan_data.listing.pairing import unique_names
 from supgan_data.listing.sources import Entry, is_lmdb, list_pairs, list_root
 from supgan_data.pictures.rgb import SampleReader
-from supgan_data.pictures.video.formats import is_video, require_pyav
+from supgan_data.pictures.video.formats import is_video
 from supgan_data.storage.threads import read_ahead, usable_cores
-
-T = TypeVar("T")
 
 
 class Unusable(UserError):
@@ -82,7 +79,7 @@ class Source:
                 yield from takewhile(lambda frame: frame.video not in self._given_up, _frames(video))
                 bar.update()
 
-    def each(self, job: Callable[[int, Photo], T]) -> Iterator[T]:
+    def each[T](self, job: Callable[[int, Photo], T]) -> Iterator[T]:
         """`job(number, photo)` for each photo, in order. Those that it finds `Unusable` are named."""
         used = 0
         for (_, photo), result in read_ahead(lambda item: job(*item), enumerate(self.photos()), usable_cores()):
@@ -119,7 +116,6 @@ def _already_read(pixels: np.ndarray, reader: SampleReader) -> np.ndarray:
 def _frames(video: Entry) -> Iterator[Photo]:
     """Named by the video, with its ending, and their time in milliseconds."""
     try:
-        require_pyav(str(video))
         from supgan_data.pictures.video.training import distinct_frames  # photos alone need no FFmpeg
 
         for time, pixels in distinct_frames(str(video)):

@@ -15,7 +15,7 @@ from supgan_data.pictures.decoding import read_picture
 from supgan_data.pictures.encoding import write_picture
 from supgan_data.pictures.picture import Picture
 from supgan_data.pictures.rgb import write_rgb
-from supgan_data.pictures.video.formats import is_video, require_pyav
+from supgan_data.pictures.video.formats import is_video
 from supgan_data.storage.records import Record
 from supgan_data.storage.threads import read_ahead, usable_cores
 
@@ -107,7 +107,6 @@ class JobRunner:
         """A video that is damaged counts as failed, on every run, although it has a result."""
         job, damage = task.job, task.record.damage
         if task.needs_work:
-            require_pyav(job.source)
             from .video import VideoJob  # pictures alone need no FFmpeg
 
             video = VideoJob(self.upscaler, job.source, job.target, self.results.plan.video, self.quality)

@@ -12,7 +12,7 @@ from pathlib import Path
 from supgan_data.errors import UserError
 from supgan_data.listing.folders import is_input, only, survey
 from supgan_data.pictures.formats import COMPARISON_SUFFIX, FORMATS, IMAGE_SUFFIXES, format_of
-from supgan_data.pictures.video.formats import CONTAINER_SUFFIXES, VIDEO_SUFFIXES, container_of, is_video, require_pyav
+from supgan_data.pictures.video.formats import CONTAINER_SUFFIXES, VIDEO_SUFFIXES, container_of, is_video
 from supgan_data.pictures.video.options import VideoOptions
 
 _READ = IMAGE_SUFFIXES | VIDEO_SUFFIXES
@@ -176,7 +176,6 @@ def _ending_for(source: Path, suffix: str | None, video: VideoOptions) -> str | 
     if suffix in VIDEO_SUFFIXES:
         return suffix
     try:
-        require_pyav(source)
         from supgan_data.pictures.video.choosing import default_container  # pictures alone need no FFmpeg
 
         return default_container(source, video.codec).suffixes[0]

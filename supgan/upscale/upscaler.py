@@ -19,7 +19,7 @@ from supgan_data.pictures.encoding import would_be_black, write_picture
 from supgan_data.pictures.formats import FORMATS, check_fits, format_of
 from supgan_data.pictures.metadata import no_data_value, pil_metadata
 from supgan_data.pictures.picture import MAX_PIXELS, Picture, float_levels, split_alpha, to_depth, to_pil
-from supgan_data.pictures.video.formats import is_video, require_pyav
+from supgan_data.pictures.video.formats import is_video
 from supgan_data.pictures.video.options import Deinterlace, VideoOptions
 from supgan_model.inference.devices import best_device
 from supgan_model.inference.engine import Engine, Precision
@@ -159,7 +159,6 @@ class Upscaler:
             raise UserError(f"{target}: is the input, which is never overwritten. Choose another name.")
         video = VideoOptions(codec, start, length, deinterlace)
         if is_video(source):
-            require_pyav(source)
             from .video import upscale_video  # pictures alone need no FFmpeg
 
             upscale_video(self, Path(source), Path(target), quality, video)

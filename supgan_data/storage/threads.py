@@ -5,18 +5,15 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-Key = TypeVar("Key")
-Item = TypeVar("Item")
-
-
-def read_ahead(read: Callable[[Key], Item], keys: Iterable[Key], threads: int) -> Iterator[tuple[Key, Future[Item]]]:
+def read_ahead[Key, Item](
+    read: Callable[[Key], Item], keys: Iterable[Key], threads: int
+) -> Iterator[tuple[Key, Future[Item]]]:
     """Each key with its `read(key)`, in order, a few of which are under way while the caller works."""
     with ThreadPoolExecutor(threads) as pool:
         started = ((key, pool.submit(read, key)) for key in keys)

@@ -4,7 +4,7 @@ import inspect
 import types
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
-from typing import Annotated, Any, NamedTuple, NoReturn, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple, NoReturn, Union, get_args, get_origin, get_type_hints
 
 from basicsr.utils.registry import Registry
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -16,7 +16,6 @@ from .registry import registered, registered_names
 
 Problems = list[tuple[str, str]]
 """(key, message)."""
-SchemaT = TypeVar("SchemaT", bound=Block)
 _UNKNOWN, _WORDED = "unknown_argument", "worded"
 # For required keys that have been reported, so that the rest can still be checked.
 _STAND_INS = {"name": "unnamed", "datasets": {}, "total_iter": 1}
@@ -70,7 +69,9 @@ def _reason(error: Any) -> str:
     return f"{error['msg'].removeprefix('Value error, ').replace('Input should', 'should')}, not {error['input']!r:.60}"
 
 
-def check_block(schema: type[SchemaT], values: dict[str, Any], prefix: str, problems: Problems) -> SchemaT | None:
+def check_block[SchemaT: Block](
+    schema: type[SchemaT], values: dict[str, Any], prefix: str, problems: Problems
+) -> SchemaT | None:
     """The validated block. Faulty keys are reported and left out, so that the checks that follow still run."""
     try:
         return schema.model_validate(values)

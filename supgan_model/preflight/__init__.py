@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 from basicsr.utils.registry import MODEL_REGISTRY
 
@@ -16,8 +15,6 @@ from .datasets import check_datasets
 from .losses import check_losses
 from .metrics import check_metrics
 from .networks import check_networks
-
-T = TypeVar("T")
 
 
 def schema_of(file: OptionFile) -> type[RunOptions] | None:
@@ -46,7 +43,7 @@ def check_options(
     return _passing(file, partial(_check_run, file, schema, training, resuming))
 
 
-def _passing(file: OptionFile, check: Callable[[Problems], T | None]) -> T:
+def _passing[T](file: OptionFile, check: Callable[[Problems], T | None]) -> T:
     """What `check` gives once it finds no problem. Keys that only a base's other class took are dropped on the way."""
     while True:
         problems: Problems = []

@@ -21,7 +21,7 @@ from supgan_data.errors import UserError
 from supgan_data.folder_dataset import fit_reference
 from supgan_data.listing.pairing import unique_names
 from supgan_data.pictures.rgb import write_rgb
-from supgan_data.storage.threads import Item, read_ahead
+from supgan_data.storage.threads import read_ahead
 from supgan_model.inference.engine import Engine, NotFinite
 from supgan_model.metrics import read_block
 from supgan_model.metrics.common import unit_range
@@ -163,6 +163,6 @@ def _timed(engine: Engine, lq: Tensor) -> tuple[Tensor, float]:
     return output, now() - start
 
 
-def progress(items: Iterable[Item], name: str, total: int) -> Iterable[Item]:
+def progress[Item](items: Iterable[Item], name: str, total: int) -> Iterable[Item]:
     """`items`, with a bar on a terminal."""
     return tqdm(items, name, total, unit="picture", leave=False, delay=2, disable=None)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import torch
 from basicsr.models.base_model import BaseModel
@@ -36,7 +36,6 @@ from .schedule import ema_decay, learning_rate
 from .stats import Stats
 from .validation import Validator
 
-OptionsT = TypeVar("OptionsT", bound=RunOptions)
 STEPS_BETWEEN_CHECKS = 10
 """On a GPU, where each check waits for the device."""
 _PRECISIONS = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
@@ -47,7 +46,7 @@ class Stopped(Exception):
     """The run was asked to stop, and has saved."""
 
 
-class ResumableModel(BaseModel, Generic[OptionsT]):
+class ResumableModel[OptionsT: RunOptions](BaseModel):
     """A subclass builds its networks with `add_network`, calls `prepare_training`, and has a `make_batch`."""
 
     Options: type[OptionsT]

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import TypeVar
 
 import torch
 from basicsr.utils import get_root_logger
@@ -20,7 +19,6 @@ from supgan_model.inference.devices import is_out_of_memory
 
 from .gradients import Batch, Gradients
 
-T = TypeVar("T")
 _STEPS_OF_SETTING_UP = 3  # the compiler runs in the first, and a graph is recorded in the third
 
 
@@ -67,7 +65,7 @@ class Fallbacks:
         with torch.compiler.set_stance("force_eager") if self.eager else nullcontext():
             return self.gradients.compute(batch)
 
-    def _retried(self, job: Callable[[], T], remedy: Callable[[Exception], str | None]) -> T:
+    def _retried[T](self, job: Callable[[], T], remedy: Callable[[Exception], str | None]) -> T:
         while True:
             try:
                 return job()

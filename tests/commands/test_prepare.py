@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from basicsr.data.paired_image_dataset import PairedImageDataset
 from PIL import Image
+from support.clips import clip, frame_of
 from support.datasets import dataset
 
 from supgan.cli import main
@@ -125,7 +126,6 @@ def test_every_degradation_makes_pairs_and_a_wrong_name_lists_them(capsys):
 
 
 def test_videos_give_their_distinct_frames_and_codecs_damage_the_inputs(capsys):
-    from support.clips import clip, frame_of
 
     first, second = photo("stream")[:128, :128], photo("stream")[128:, 128:]
     write_rgb("in/clip.png", photo("dogs"))

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import threading
 import warnings
-from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -19,7 +18,6 @@ from supgan.upscale import batch
 from supgan.upscale.sharing import Share
 from supgan_data.listing.folders import find_files
 from supgan_data.pictures.formats import FORMATS
-from supgan_data.pictures.video import formats as video_formats
 
 
 @pytest.fixture(scope="module")
@@ -235,14 +233,6 @@ def test_a_float_picture_keeps_its_brightness_in_png_and_in_the_comparison(upsca
     shown, sheet = 255 * pixels[:8].mean() / pixels.max(), np.array(Image.open("b.png.compare.png"))[28:56]
     result = cv2.imread("b.png", cv2.IMREAD_UNCHANGED)[:28] / 257
     assert [result.mean(), sheet[:, :128].mean(), sheet[:, 136:].mean()] == pytest.approx([shown] * 3, abs=2)
-
-
-def test_python_3_10_names_videos_and_does_the_pictures(upscale, tmp_path, capsys, monkeypatch):
-    paint(tmp_path / "in", a_png=10)
-    (tmp_path / "in" / "a.mp4").touch()
-    monkeypatch.setattr(video_formats, "sys", SimpleNamespace(version_info=(3, 10, 0)))
-    assert upscale("in", "-o", "out") == 1 and greys_in(tmp_path / "out") == {"a.png": 10}
-    assert capsys.readouterr().err == "in/a.mp4: videos need Python 3.11 or later.\n"
 
 
 def test_the_command_leaves_the_warning_filters_alone(upscale, tmp_path):

@@ -8,6 +8,7 @@ import tracemalloc
 from fractions import Fraction
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -15,7 +16,6 @@ from support.clips import (
     MS,
     add_sound,
     add_subtitles,
-    av,
     beep_time,
     clip,
     codecs_in,

@@ -2,11 +2,12 @@ import ctypes
 import platform
 from pathlib import Path
 
+import av
 import cv2
 import numpy as np
 import pytest
 from PIL import Image
-from support.clips import av, clip, frame_of
+from support.clips import clip, frame_of
 
 from supgan_data.errors import UserError
 from supgan_data.pictures.video.training import distinct_frames, video_damage

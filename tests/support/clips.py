@@ -3,10 +3,8 @@
 from contextlib import contextmanager
 from fractions import Fraction
 
+import av
 import numpy as np
-import pytest
-
-av = pytest.importorskip("av", reason="PyAV needs Python 3.11")
 
 MS = Fraction(1, 1000)
 RED_AND_BLUE_SHARES = {1: (0.2126, 0.0722), 5: (0.299, 0.114), 6: (0.299, 0.114), 9: (0.2627, 0.0593)}

@@ -1,6 +1,5 @@
 """The video containers and codecs: their suffixes, and what each can hold."""
 
-import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -114,12 +113,6 @@ def holds_video(path: str | Path) -> bool:
         with suppress(OSError), open(path, "rb") as file:  # one that cannot be read is named when its turn comes
             return b"\0" in file.read(4096)
     return is_video(path)
-
-
-def require_pyav(path: str | Path) -> None:
-    """Call this before importing any other module of this package but `options`."""
-    if sys.version_info < (3, 11):
-        raise UserError(f"{path}: videos need Python 3.11 or later.")
 
 
 def container_of(path: str | Path) -> Container:
