@@ -3,15 +3,12 @@
 python benchmarks/upscaling.py [NETWORK...] prints these rows alone; run.py includes them.
 """
 
-import io
 import statistics
 import sys
 import tempfile
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import supgan_compat  # noqa: F401
 
@@ -27,7 +24,7 @@ from torch import Tensor, nn
 import supgan
 from supgan_arch.mfeb_arch import MFEBGenerator
 from supgan_data.pictures.rgb import read_rgb_tensor
-from supgan_model.inference.backends.cpu_openvino import compile_model, convert
+from supgan_model.inference.backends.cpu_openvino import compile_model, traced
 from supgan_model.inference.backends.plain import frozen_copy
 from supgan_model.inference.devices import arithmetic, best_device
 from supgan_model.inference.engine import Engine
@@ -65,14 +62,9 @@ def _photo(width: int, height: int) -> Tensor:
 def _runtimes(generator: LoadedGenerator, image: Tensor) -> dict[str, Job]:
     """Each at its fastest: for this one size, with every optimisation, in bfloat16 where OpenVINO has that."""
     generator, pixels = frozen_copy(generator), image.contiguous().numpy()
-    model = convert(generator.net, image)
-    model.reshape(list(image.shape))
-    request = compile_model(model, PERFORMANCE_HINT="LATENCY").create_infer_request()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        onnx: Any = io.BytesIO()  # by the older exporter, since the newer takes minutes over SwinIR
-        torch.onnx.export(generator.net, (image.contiguous(),), onnx, input_names=["input"], dynamo=False)
-    session = runtime_session(onnx.getvalue())
+    onnx = traced(generator.net, image.contiguous(), any_size=False)
+    request = compile_model(onnx, PERFORMANCE_HINT="LATENCY").create_infer_request()
+    session = runtime_session(onnx)
     return {
         "OpenVINO": lambda: request.infer(pixels, share_inputs=True, share_outputs=True),
         "ONNX Runtime": lambda: session.run(None, {"input": pixels}),

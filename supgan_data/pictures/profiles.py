@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from typing import Literal
 
 import imagecodecs
 import numpy as np
@@ -66,7 +67,8 @@ def _light(signal: np.ndarray, transfer: int) -> np.ndarray:
 
 def _profile(points: Sequence[float], light: np.ndarray, grey: bool) -> bytes | None:
     curve = np.rint(light * 65535).astype(np.uint16)
-    space, primaries = ("gray", None) if grey else ("rgb", points[2:])
+    space: Literal["gray", "rgb"] = "gray" if grey else "rgb"
+    primaries = None if grey else points[2:]
     try:
         icc = imagecodecs.cms_profile(space, whitepoint=points[:2], primaries=primaries, transferfunction=curve)
     except imagecodecs.CmsError:  # points that span no colours, which viewers pass over

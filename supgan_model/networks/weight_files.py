@@ -15,14 +15,14 @@ from torch import Tensor
 
 from supgan_data.errors import UserError
 
+from .early_pth import read_early_pth
+
 FORMAT_VERSION = 1
 _STATE_KEYS = ("params_ema", "params-ema", "params", "state_dict", "model_state_dict", "model", "net")
 
 
 def _check_sums(path: str | Path) -> None:
     """PyTorch writes a CRC for each tensor, unless told not to, but never reads it."""
-    if not zipfile.is_zipfile(path):
-        return
     with zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
             if member.CRC:
@@ -39,9 +39,11 @@ def read_file(path: str | Path) -> dict[str, Any]:
                 metadata = file.metadata() or {}
                 content = {key: json.loads(metadata[key]) for key in ("arch", "format_version") if key in metadata}
                 content["params"] = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-        else:
+        elif zipfile.is_zipfile(path):
             _check_sums(path)
             content = dict(torch.load(path, map_location="cpu", weights_only=True))
+        else:
+            content = dict(read_early_pth(path))
     except zipfile.BadZipFile as error:
         raise UserError(f"{path}: is damaged: its contents do not match their checksums.") from error
     except Exception as error:  # a damaged pickle can raise anything

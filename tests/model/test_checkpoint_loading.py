@@ -1,5 +1,6 @@
 import os
 import re
+from collections import OrderedDict
 
 import pytest
 import spandrel
@@ -15,6 +16,7 @@ from supgan_arch.mfeb_arch import MFEBGenerator
 from supgan_arch.pam_srgan_arch import PAMSRGANGenerator
 from supgan_data.errors import UserError
 from supgan_model.networks.build import build_network
+from supgan_model.networks.weight_files import read_file
 from supgan_model.spandrel_archs import register_with_spandrel
 
 IMAGE = torch.rand(1, 3, 10, 13, generator=torch.Generator().manual_seed(0))
@@ -109,12 +111,27 @@ def test_spandrel_loads_our_generators_once_they_are_registered(build, tmp_path)
     torch.testing.assert_close(model(image), net(image).clamp(0, 1))
 
 
-def test_a_checkpoint_never_runs_code(tmp_path):
+def test_a_file_from_before_pytorch_1_6_is_read_whole_and_refused_when_cut(tmp_path):
+    shared = torch.rand(4, 6)
+    tensors = {"turned": shared.T, "part": shared[1:, 2:], "weight": torch.nn.Parameter(torch.rand(3).half())}
+    tensors |= {"count": torch.tensor(7), "mask": shared > 0.5, "none": torch.rand(0), "low": shared.bfloat16()}
+    path = tmp_path / "net.pth"
+    torch.save({"params": OrderedDict(tensors), "iter": 5}, path, _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(read_file(path), {"params": tensors, "iter": 5}, rtol=0, atol=0)
+    whole = path.read_bytes()
+    for length in range(0, len(whole), 7):
+        path.write_bytes(whole[:length])
+        with pytest.raises(UserError, match="damaged"):
+            read_file(path)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_checkpoint_never_runs_code(zipped, tmp_path):
     class Trap:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    torch.save({"params": Trap()}, tmp_path / "net.pth")
+    torch.save({"params": Trap()}, tmp_path / "net.pth", _use_new_zipfile_serialization=zipped)
     with pytest.raises(UserError, match="never loaded"):
         Upscaler(tmp_path / "net.pth")
     assert not (tmp_path / "ran").exists()

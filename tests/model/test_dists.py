@@ -28,6 +28,7 @@ def library_dists(random_vgg):
     features.load_state_dict({key.removeprefix("features."): one for key, one in torch.load(random_vgg).items()})
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(dists, "vgg16", lambda **_: SimpleNamespace(features=features))
+        patch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")  # its own file is in the early format
         return dists.DISTSNetwork()
 
 

@@ -52,6 +52,7 @@ def library_lpips(vgg):
     trunk.load_state_dict(perceptual_distance(vgg, CPU).vgg.state_dict())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torchvision.models, "vgg16", lambda **_: trunk)
+        patch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")  # its own file is in the early format
         model = lpips.LPIPS(net="vgg", verbose=False)
     return lambda x, y: model.to(x.dtype)(x[None], y[None], normalize=True).item()
 

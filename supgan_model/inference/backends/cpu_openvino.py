@@ -1,6 +1,7 @@
 """OpenVINO, for long jobs where Winograd's method gains least: transformers, and CPUs with matrix units."""
 
 import copy
+import io
 import sys
 import warnings
 from collections.abc import Callable
@@ -42,26 +43,17 @@ def import_openvino() -> ModuleType:
     return openvino
 
 
-def convert(net: nn.Module, example: Tensor) -> Any:
-    """OpenVINO's model of `net`, for any height and width. Its own converter would report each use."""
-    import_openvino()
-    from openvino import PartialShape, Type
-    from openvino.frontend import FrontEndManager
-    from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
-
+def traced(net: nn.Module, example: Tensor, any_size: bool) -> bytes:
+    """`net` in ONNX, by PyTorch's older exporter, since the newer takes minutes over a transformer."""
+    file: Any = io.BytesIO()
+    axes = {"input": {2: "height", 3: "width"}} if any_size else None
     with warnings.catch_warnings(), torch.inference_mode(False), torch.no_grad():
         warnings.simplefilter("ignore")  # of sizes that a trace may take for constants: the engine tries other sizes
         example = example.clone()
         net(example)
         with weights_held_still():
-            traced = torch.jit.trace(net, example, check_trace=False)
-        frontend = FrontEndManager().load_by_framework("pytorch")
-        decoder = TorchScriptPythonDecoder(traced, example_input=example, shared_memory=False)
-        model = frontend.convert(frontend.load(decoder))
-    model.get_parameters()[0].set_partial_shape(PartialShape([*example.shape[:2], -1, -1]))
-    model.get_parameters()[0].set_element_type(Type.f32)
-    model.validate_nodes_and_infer_types()
-    return model
+            torch.onnx.export(net, (example,), file, input_names=["input"], dynamic_axes=axes, dynamo=False)
+    return file.getvalue()
 
 
 @cache
@@ -70,14 +62,16 @@ def _core() -> Any:
     return import_openvino().Core()
 
 
-def compile_model(model: Any, **settings: object) -> Any:
+def compile_model(onnx: bytes, **settings: object) -> Any:
+    model = _core().read_model(onnx)
     return _core().compile_model(model, "CPU", {"INFERENCE_NUM_THREADS": torch.get_num_threads()} | settings)
 
 
 def _compiled(net: nn.Module, channels: int, multiple: int, number_type: str) -> Callable[[Tensor], Tensor]:
     """`net` is traced on an input whose sides are multiples of `multiple`."""
     example = torch.zeros(1, channels, *(side + -side % multiple for side in _TRACED_SIZE))
-    compiled = compile_model(convert(net, example), INFERENCE_PRECISION_HINT=number_type, ENABLE_CPU_PINNING=False)
+    onnx = traced(net, example, any_size=True)
+    compiled = compile_model(onnx, INFERENCE_PRECISION_HINT=number_type, ENABLE_CPU_PINNING=False)
     return lambda image: torch.from_numpy(compiled(image.contiguous().numpy())[0])
 
 

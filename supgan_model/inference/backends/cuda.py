@@ -88,11 +88,9 @@ class Compiled(Plain):
 
     def __init__(self, work: Work) -> None:
         super().__init__(work)
-        self.net: Any = self.model.net
-        self.plain, self.compiled = (
-            self.net.forward,
-            torch.compile(self.net.forward, mode="reduce-overhead", dynamic=False),
-        )
+        generator: Any = self.model
+        self.net, self.plain = generator.net, generator.net.forward
+        self.compiled = torch.compile(self.plain, mode="reduce-overhead", dynamic=False)
         self.patience = 0 if math.isinf(work.seconds) else _COMPILE_AFTER_SECONDS
         self.seconds: dict[torch.Size, float] = defaultdict(float)
         self.checked: set[torch.Size] = set()
