@@ -1,7 +1,9 @@
 """Settings of the whole process. The two commands apply them; importing a package applies none."""
 
+import atexit
 import ctypes
 import gc
+import os
 import platform
 import sys
 import traceback
@@ -9,10 +11,17 @@ from collections.abc import Callable
 from importlib import import_module
 
 
+def _close_native_stderr() -> None:
+    """Triton's bindings would report the objects that are left uncollected as leaks. Python's messages still show."""
+    sys.stderr = open(os.dup(2), "w", buffering=1, errors="backslashreplace")  # noqa: SIM115
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
 def _import_libraries() -> None:
     """Their 400,000 objects live until the end. Searching them for garbage, then and at exit, takes a second."""
     if "supgan_model" in sys.modules or not gc.isenabled():
         return
+    atexit.register(_close_native_stderr)  # before the libraries' handlers, and so run after them
     gc.disable()
     try:
         import_module("supgan_model")

@@ -44,3 +44,8 @@ def test_no_module_changes_pillows_limit_warnings_logging_or_the_environment():
     assert result.returncode == 0, result.stderr
     before, after = json.loads(result.stdout.splitlines()[-1])
     assert after == before
+
+
+def test_a_command_that_succeeds_leaves_nothing_on_the_error_stream():
+    done = subprocess.run([sys.executable, "-m", "supgan", "models"], capture_output=True, text=True, check=True)
+    assert "realesrgan" in done.stdout and done.stderr == ""
