@@ -11,18 +11,24 @@ from functools import cache, partial
 from pathlib import Path
 from pydoc_data.topics import topics
 
+import cv2
 import matplotlib
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from matplotlib.ft2font import FT2Font, LoadFlags
+from matplotlib.path import Path as Outline
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 SIDE = 320
+SCREEN_SIDE = 160  # the recipe's crop_size, so that the letters keep their place on the input's pixels
 COUNTS = {"photo": 4000, "portrait": 261, "grey": 150, "dark": 150}
-COUNTS |= {"text": 700, "drawing": 120, "flat": 120, "collage": 1300}
+COUNTS |= {"text": 700, "drawing": 120, "flat": 120, "collage": 1300, "screen": 1200}
 FINE = 4  # drawings are made this much larger and reduced, which smooths their edges
 FONTS = (
     *(f"DejaVu{face}" for face in ("Sans", "Sans-Bold", "Sans-Oblique", "SansMono", "Serif", "Serif-Bold")),
+    *("DejaVuSans", "STIXGeneral", "cmss10"),  # again: most small text is upright and light
     *("STIXGeneral", "STIXGeneralBol", "STIXGeneralItalic", "cmr10", "cmss10", "cmtt10"),
 )
+HINTINGS = (LoadFlags.DEFAULT, LoadFlags.FORCE_AUTOHINT, LoadFlags.FORCE_AUTOHINT | LoadFlags.TARGET_LIGHT)
 WORDS = re.findall(r"[A-Za-z0-9][A-Za-z0-9.,:()]{0,11}", " ".join(topics.values()))
 random = np.random.default_rng(0)
 
@@ -69,18 +75,65 @@ def flat() -> Image.Image:
     return Image.fromarray(np.tile(ramp, (SIDE, 1, 1)))
 
 
+def paper_and_ink() -> tuple[tuple[int, ...], tuple[int, ...]]:
+    light, dark = colour(170, 255), colour(0, 90)
+    return (dark, light) if random.random() < 0.25 else (light, dark)
+
+
+def any_font() -> str:
+    return f"{matplotlib.get_data_path()}/fonts/ttf/{random.choice(FONTS)}.ttf"
+
+
+def any_line() -> str:
+    line = " ".join(WORDS[index] for index in random.integers(len(WORDS), size=12))
+    return line.upper() if random.random() < 0.1 else line
+
+
+def softened(sheet: Image.Image, size: int) -> Image.Image:
+    """Most small text is out of focus. A model that learns to sharpen it draws wrong letters, which read worse."""
+    soft = random.random() < (0.8 if size < 48 else 0.4)
+    return sheet.filter(ImageFilter.GaussianBlur(random.uniform(0.8, 3.5))) if soft else sheet
+
+
 def page(ground: Image.Image | None) -> Image.Image:
-    paper, ink = colour(170, 255), colour(0, 90)
-    if random.random() < 0.25:
-        paper, ink = ink, paper
+    """The fonts are wide, so most pages are narrowed. Half stand askew, as in scans."""
+    (paper, ink), size = paper_and_ink(), round(np.exp(random.uniform(np.log(26), np.log(64))))
+    letters, font = (
+        Image.new("L", (round(SIDE * random.uniform(0.95, 1.3)), SIDE)),
+        ImageFont.truetype(any_font(), size),
+    )
+    for top in range(-size // 2, SIDE, round(size * random.uniform(1.05, 1.4))):
+        ImageDraw.Draw(letters).text((-random.integers(size), top), any_line(), 255, font)
+    angle = random.normal(0, 3) if random.random() < 0.5 else 0
+    letters = letters.resize((SIDE, SIDE), Image.Resampling.LANCZOS).rotate(angle, Image.Resampling.BICUBIC)
     sheet = Image.new("RGB", (SIDE, SIDE), paper) if ground is None else ground.copy()
-    path = Path(matplotlib.get_data_path(), "fonts", "ttf", f"{random.choice(FONTS)}.ttf")
-    size = round(np.exp(random.uniform(np.log(20), np.log(72))))
-    for top in range(-size // 2, SIDE, round(size * random.uniform(1.1, 1.5))):
-        line = " ".join(WORDS[index] for index in random.integers(len(WORDS), size=12))
-        line = line.upper() if random.random() < 0.15 else line
-        ImageDraw.Draw(sheet).text((-random.integers(size), top), line, ink, ImageFont.truetype(path, size))
-    return sheet.rotate(random.normal(0, 3), Image.Resampling.BICUBIC, fillcolor=paper) if ground is None else sheet
+    sheet.paste(ink, mask=letters)
+    return softened(sheet, size)
+
+
+def screen() -> Image.Image:
+    """Text as a screen shows it at a quarter of this size: hinted, and at whole pixels, so that some letters touch."""
+    (paper, ink), size, font = (
+        paper_and_ink(),
+        int(random.choice([8, 9, 9, 10, 10, 11, 12, 14])),
+        FT2Font(any_font()),
+    )
+    font.set_size(size, 72)
+    hinting = HINTINGS[random.integers(len(HINTINGS))]
+    narrowing = random.uniform(0.8, 1) if "DejaVu" in font.family_name else 1
+    letters = np.zeros((FINE * SCREEN_SIDE,) * 2, np.uint8)
+    for base in range(random.integers(size), SCREEN_SIDE // 4 + size, round(size * random.uniform(1.1, 1.4))):
+        left = -random.integers(size)
+        for letter in any_line():
+            glyph = font.load_char(ord(letter), hinting)
+            if letter != " ":
+                points, codes = font.get_path()
+                shapes = Outline((points * (narrowing, -1) + (left, base)) * 4 * FINE, codes).to_polygons()
+                cv2.fillPoly(letters, [(shape - 0.5).round().astype(np.int32) for shape in shapes], (255,))
+            left += round(glyph.linearHoriAdvance / 2**16 * narrowing + random.uniform(-0.4, 0.2))
+    sheet = Image.new("RGB", (SCREEN_SIDE,) * 2, paper)
+    sheet.paste(ink, mask=Image.fromarray(letters).reduce(FINE))
+    return softened(sheet, 4 * size)
 
 
 def outline(spread: float) -> list[float]:
@@ -152,6 +205,7 @@ def make(args: argparse.Namespace, kind: str, index: int) -> None:
         "grey": lambda: any_photo().convert("L"),
         "dark": lambda: darkened(any_photo()),
         "text": lambda: page(any_photo() if index % 6 == 0 else None),
+        "screen": screen,
         "drawing": drawing,
         "flat": flat,
         "collage": lambda: collage(any_photo),

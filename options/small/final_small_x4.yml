@@ -1,4 +1,4 @@
-# The default model's last phase: a little SSIM is given up for LPIPS, with the grid held down harder.
+# The default model's eleventh phase: a little SSIM is given up for LPIPS, with the grid held down harder.
 base: refine_small_x4.yml
 name: final_small_x4
 manual_seed: 10
