@@ -70,9 +70,10 @@ def read_early_pth(path: str | Path) -> Any:
             raise pickle.UnpicklingError("not a file of PyTorch's")
         reader = _Unpickler(file)
         content, keys = reader.load(), _Unpickler(file).load()
-        for key in keys:
-            storage = reader.storages.pop(key)
-            count = int.from_bytes(file.read(8), "little")
-            if count != len(storage) or file.readinto(storage.view(torch.uint8).numpy().data) != storage.nbytes:
+        if sorted(keys) != sorted(reader.storages):
+            raise pickle.UnpicklingError("a tensor is missing")
+        for storage in map(reader.storages.__getitem__, keys):
+            has_its_length = file.read(8) == len(storage).to_bytes(8, "little")
+            if not has_its_length or file.readinto(storage.view(torch.uint8).numpy().data) != storage.nbytes:
                 raise pickle.UnpicklingError("a tensor is cut short")
     return content

@@ -119,7 +119,7 @@ def test_a_file_from_before_pytorch_1_6_is_read_whole_and_refused_when_cut(tmp_p
     torch.save({"params": OrderedDict(tensors), "iter": 5}, path, _use_new_zipfile_serialization=False)
     torch.testing.assert_close(read_file(path), {"params": tensors, "iter": 5}, rtol=0, atol=0)
     whole = path.read_bytes()
-    for length in range(0, len(whole), 7):
+    for length in range(len(whole)):
         path.write_bytes(whole[:length])
         with pytest.raises(UserError, match="damaged"):
             read_file(path)
