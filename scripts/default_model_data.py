@@ -98,10 +98,8 @@ def softened(sheet: Image.Image, size: int) -> Image.Image:
 def page(ground: Image.Image | None) -> Image.Image:
     """The fonts are wide, so most pages are narrowed. Half stand askew, as in scans."""
     (paper, ink), size = paper_and_ink(), round(np.exp(random.uniform(np.log(26), np.log(64))))
-    letters, font = (
-        Image.new("L", (round(SIDE * random.uniform(0.95, 1.3)), SIDE)),
-        ImageFont.truetype(any_font(), size),
-    )
+    letters = Image.new("L", (round(SIDE * random.uniform(0.95, 1.3)), SIDE))
+    font = ImageFont.truetype(any_font(), size)
     for top in range(-size // 2, SIDE, round(size * random.uniform(1.05, 1.4))):
         ImageDraw.Draw(letters).text((-random.integers(size), top), any_line(), 255, font)
     angle = random.normal(0, 3) if random.random() < 0.5 else 0
@@ -113,11 +111,8 @@ def page(ground: Image.Image | None) -> Image.Image:
 
 def screen() -> Image.Image:
     """Text as a screen shows it at a quarter of this size: hinted, and at whole pixels, so that some letters touch."""
-    (paper, ink), size, font = (
-        paper_and_ink(),
-        int(random.choice([8, 9, 9, 10, 10, 11, 12, 14])),
-        FT2Font(any_font()),
-    )
+    (paper, ink), size = paper_and_ink(), int(random.choice([8, 9, 9, 10, 10, 11, 12, 14]))
+    font = FT2Font(any_font())
     font.set_size(size, 72)
     hinting = HINTINGS[random.integers(len(HINTINGS))]
     narrowing = random.uniform(0.8, 1) if "DejaVu" in font.family_name else 1
